@@ -1,0 +1,1 @@
+"""Nonparametric econometrics on continuous and categorical data."""

@@ -1,0 +1,1 @@
+"""Kernels and weighted kernel sums: the only loops over pairs of rows."""

@@ -1,0 +1,1 @@
+"""The mathematics of each estimator, on plain arrays."""

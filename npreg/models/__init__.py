@@ -1,0 +1,1 @@
+"""One public function and its results class per file."""

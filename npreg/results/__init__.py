@@ -1,0 +1,1 @@
+"""What results share: bandwidths, predictions, coefficient tables, tests, tables, plots."""
