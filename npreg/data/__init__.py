@@ -1,0 +1,24 @@
+"""A formula and a table in, typed arrays out, with the encoding replayed on new rows."""
+
+from npreg.data.blocks import Block, Variable
+from npreg.data.dataset import Dataset, build_dataset
+from npreg.data.formulas import linear_constraints
+from npreg.data.limits import MAX_LEVELS, MAX_LINEAR_CELLS, MAX_ROWS, MAX_VARIABLES
+from npreg.data.linear import LinearBlock, collinear_columns
+from npreg.data.tables import aligned, as_frame
+
+__all__ = [
+    "MAX_LEVELS",
+    "MAX_LINEAR_CELLS",
+    "MAX_ROWS",
+    "MAX_VARIABLES",
+    "Block",
+    "Dataset",
+    "LinearBlock",
+    "Variable",
+    "aligned",
+    "as_frame",
+    "build_dataset",
+    "collinear_columns",
+    "linear_constraints",
+]

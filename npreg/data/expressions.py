@@ -1,0 +1,249 @@
+"""The Python inside one term: which columns it reads, and how it is evaluated and replayed."""
+
+import ast
+import builtins
+import copy
+import importlib
+import inspect
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType, ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from npreg.common import Kind
+from npreg.data.columns import Coded, Column, as_array, as_numbers, read_column
+from npreg.data.tables import Table, no_column
+
+_WORD = re.compile(
+    r"""(?P<text>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`(?P<quoted>[^`]*)`|\^"""
+    r"|(?<![\w.])(?P<name>[^\W\d][\w.]*)(?P<call>\s*(?:\(|=(?!=)))?"
+)
+_R_SPELLINGS = {"as.factor": "factor", "as.ordered": "ordered", "TRUE": "True", "FALSE": "False"}
+_KINDS: dict[str, Kind] = {"C": "unordered", "factor": "unordered", "ordered": "ordered"}
+_SEES_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
+_FUNCTIONS: dict[str, Any] = {
+    **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "expm1")},
+    **{name: getattr(np, name) for name in ("sqrt", "sin", "cos", "asinh", "floor")},
+    "np": np,
+    "pd": pd,
+    "I": lambda x: x,
+    "c": lambda *items: list(items),
+    "ifelse": np.where,
+    "_operand": lambda x: x.astype(float) if pd.api.types.is_bool_dtype(np.asarray(x)) else x,
+}
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A parsed term. In `source`, column i is called `_i`, whatever its real name."""
+
+    name: str
+    columns: tuple[str, ...]
+    source: str = "_0"
+    kind: Kind | None = None  # as declared by C() or ordered() around the source
+    levels: str | None = None  # the source of their levels= argument
+    outside: tuple[str, ...] = ()  # names that are neither columns nor ours
+    operands: tuple[str, ...] = ()  # columns compared or computed with as they stand
+
+    @property
+    def is_column(self) -> bool:
+        return self.source == "_0"
+
+
+def parse_expression(text: str, names: tuple[str, ...]) -> Expression:
+    source, columns = _with_aliases(text, names)
+    try:
+        tree = ast.parse(source.strip(), mode="eval").body
+    except SyntaxError:
+        raise ValueError(
+            f"The term {text} is not valid Python. Put unusual column names in `backticks`."
+        ) from None
+    aliases = {f"_{i}": column for i, column in enumerate(columns)}
+    nodes = list(ast.walk(tree))
+    operands = [getattr(operand, "id", "") for node in nodes for operand in _operands(node, text)]
+    words = [node for node in nodes if isinstance(node, ast.Name)]
+    known = {word.id for word in words if isinstance(word.ctx, ast.Store)}
+    known |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    known |= {*aliases, *_FUNCTIONS, "center", "scale"}
+    kind = levels = None
+    if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name) and tree.func.id in _KINDS:
+        if len(tree.args) != 1 or any(option.arg != "levels" for option in tree.keywords):
+            raise ValueError(
+                f"In {text}, write C(x) or ordered(x), with levels=[...] to set the order of "
+                "the levels; the first is the reference."
+            )
+        words.remove(tree.func)
+        levels = ast.unparse(tree.keywords[0].value) if tree.keywords else None
+        kind, tree = _KINDS[tree.func.id], tree.args[0]
+    for node in nodes:  # NumPy would take True + True to be True
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
+            node.left = ast.Call(ast.Name("_operand"), [node.left], [])
+    outside = tuple(dict.fromkeys(word.id for word in words if word.id not in known))
+    used = tuple(aliases[word] for word in operands if word in aliases)
+    return Expression(text, columns, ast.unparse(tree), kind, levels, outside, used)
+
+
+def _with_aliases(text: str, names: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+    """Rename columns, so that `log.wage`, `lambda` or one called `scale` is plain Python."""
+    columns: dict[str, str] = {}
+
+    def alias(column: str) -> str:
+        return columns.setdefault(column, f"_{len(columns)}")
+
+    def rewrite(match: re.Match[str]) -> str:
+        if match["quoted"] is not None:
+            return alias(match["quoted"])
+        if match["name"] is None:
+            return match["text"] or "**"  # as text, ^ also takes the precedence it has in R
+        name, call = match["name"], match["call"] or ""
+        parts = name.split(".")
+        for stop in range(len(parts) - bool(call), 0, -1):
+            head = ".".join(parts[:stop])
+            if head in names and not (head in ("np", "pd") and head != name):
+                return alias(head) + name[len(head) :] + call
+        return _R_SPELLINGS.get(name, name) + call
+
+    return _WORD.sub(rewrite, text), tuple(columns)
+
+
+def _operands(node: ast.AST, text: str) -> list[ast.expr]:
+    """What a node computes with or compares; refuses code that would quietly mislead."""
+    if isinstance(node, ast.Attribute) and node.attr in _SEES_MISSING:
+        raise ValueError(
+            f"Rows with missing values are dropped before {text} is evaluated. "
+            "Add it to the table as a column."
+        )
+    if isinstance(node, ast.BinOp):
+        return [node.left, node.right]
+    if not isinstance(node, ast.Compare):
+        return []
+    sides = [node.left, *node.comparators]
+    if any(isinstance(getattr(side, "op", None), ast.BitAnd | ast.BitOr) for side in sides):
+        raise ValueError(f"In {text}, put each comparison in parentheses: (x > 0) & (z < 1).")
+    return sides
+
+
+class Transform:
+    """An expression with the caller's names that it uses and what it learned from the sample."""
+
+    def __init__(self, expression: Expression, table: Table) -> None:
+        self.expression = expression
+        self._values: dict[str, Any] = {}
+        self._modules: dict[str, str] = {}  # by name, since modules do not pickle
+        self._learned: list[float] = []
+        self._dtypes: dict[str, Any] = {}
+        for name in expression.outside:
+            value = _from_caller(name, expression.name, table)
+            if isinstance(value, ModuleType):
+                self._modules[name] = value.__name__
+            else:
+                self._values[name] = value if callable(value) else copy.copy(value)
+        if not expression.columns:
+            raise ValueError(f"The term {expression.name} uses no column of the table.")
+
+    def __call__(self, columns: Mapping[str, Column]) -> Column:
+        """The term's values on complete rows. The first call learns; later ones replay."""
+        name, sources = self.expression.name, self.expression.columns
+        if self.expression.is_column:
+            return columns[sources[0]]
+        inputs = {f"_{i}": self._series(columns[key], key) for i, key in enumerate(sources)}
+        result = self._evaluate(self.expression.source, inputs)
+        if np.shape(result) != (len(inputs["_0"]),):
+            raise ValueError(
+                f"The term {name} must give one value for each row, not shape {np.shape(result)}."
+            )
+        if not isinstance(result, pd.Series) or not result.index.equals(inputs["_0"].index):
+            result = pd.Series(result, inputs["_0"].index)
+        return read_column(result, name)
+
+    def declared_levels(self) -> list[Any] | None:
+        if self.expression.levels is None:
+            return None
+        return pd.Series(self._evaluate(f"list({self.expression.levels})", {})).tolist()
+
+    def check_replays(self, columns: Mapping[str, Column], result: Column) -> None:
+        """Refuse a term, such as x - x.mean(), whose value in one row depends on the others."""
+        if self.expression.is_column:
+            return
+        order = result.codes if isinstance(result, Coded) else result
+        for row in ([order.argmin()], [order.argmax()]):
+            try:
+                alone = self({key: columns[key][row] for key in self.expression.columns})
+                got, wanted = as_array(alone)[0], as_array(result[row])[0]
+                if bool(got == wanted) or abs(got - wanted) <= 1e-9 * abs(wanted):
+                    continue
+            except (TypeError, ValueError):
+                pass
+            raise ValueError(
+                f"The term {self.expression.name} depends on other rows, so it cannot be applied "
+                "to new data. Use center(x) or scale(x), or add it to the table as a column."
+            )
+
+    def _series(self, column: Column, name: str) -> pd.Series:
+        """A column with the type that it had in the sample."""
+        numeric = not isinstance(column, Coded)
+        dtype = self._dtypes.setdefault(name, "float" if numeric else getattr(column, "declared"))  # noqa: B009
+        if isinstance(dtype, str):
+            return pd.Series(as_numbers(column, name), copy=True)
+        series = pd.Series(as_array(column))
+        if dtype is None:
+            return series
+        codes = dtype.categories.get_indexer(series)
+        if (codes < 0).any():
+            raise ValueError(f"{name!r} has no level {series[codes.argmin()]!r} in the sample.")
+        return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype))
+
+    def _evaluate(self, source: str, inputs: dict[str, pd.Series]) -> Any:
+        replayed = iter(self._learned.copy())
+
+        def learn(statistic: Any) -> float:
+            value = next(replayed, None)
+            if value is None:
+                self._learned.append(value := float(statistic()))
+            return value
+
+        scope = {
+            **_FUNCTIONS,
+            "center": lambda x: x - learn(x.mean),
+            "scale": lambda x: (x - learn(x.mean)) / learn(lambda: x.std(ddof=1)),
+            **{name: importlib.import_module(path) for name, path in self._modules.items()},
+            **self._values,
+            **inputs,
+        }
+        try:
+            with np.errstate(all="ignore"):  # infinite results get a better message later
+                return eval(_compiled(source), scope)
+        except Exception as error:
+            raise ValueError(f"The term {self.expression.name} failed: {error}") from error
+
+
+@lru_cache(maxsize=256)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<formula>", "eval")
+
+
+def _from_caller(name: str, term: str, table: Table) -> Any:
+    """What a name means in the nearest calling frame outside this package."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    for scope in (*((frame.f_locals, frame.f_globals) if frame else ()), vars(builtins)):
+        if name in scope:
+            value = scope[name]
+            shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
+            if isinstance(shape, tuple) and shape[:1] == (len(table.index),):
+                break  # an array never stands in for a column: new rows would not replace it
+            return value
+    if re.search(rf"\b{name}\s*\(", term):
+        raise ValueError(
+            f"The term {term} calls {name}(), which is not defined here. Define or import it, "
+            "or add the term to the table as a column. Powers are written I(x**2)."
+        )
+    raise ValueError(f"In {term}: {no_column(name, table.names, table.index.names)}")
