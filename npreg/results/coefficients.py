@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from npreg.common import Floats, check_fraction
+from npreg.data import linear_constraints
 
 if TYPE_CHECKING:
     from statsmodels.stats.contrast import ContrastResults
@@ -144,8 +145,6 @@ class CoefficientResults:
         if isinstance(r_matrix, list | tuple) and all(isinstance(row, str) for row in r_matrix):
             r_matrix = ", ".join(r_matrix)
         if isinstance(r_matrix, str):
-            from npreg.data import linear_constraints
-
             r_matrix = linear_constraints(r_matrix, names)
         is_pair = isinstance(r_matrix, tuple) and len(r_matrix) == 2 and np.ndim(r_matrix[0]) > 0
         matrix, target = r_matrix if is_pair else (r_matrix, 0.0)
