@@ -175,6 +175,9 @@ def _in_order(
     labels: list[Any], coded: Coded, given: list[Any] | None, name: str, kind: Kind
 ) -> tuple[Any, ...]:
     """The levels in use: in the order given or declared, or else sorted."""
+    labels = [
+        label.item() if isinstance(label, np.number | np.bool_) else label for label in labels
+    ]
     if all(isinstance(label, float) and label.is_integer() for label in labels):
         labels = [int(label) for label in labels]  # one missing cell turns integers into floats
     if given is not None:
@@ -185,7 +188,7 @@ def _in_order(
         return tuple(labels)
     if all(number(label) is not None for label in labels):
         return tuple(sorted(labels, key=lambda label: (float(label), str(label))))
-    if not any(isinstance(label, str) for label in labels):
+    if len(set(map(type, labels))) == 1 and not isinstance(labels[0], str):
         return tuple(sorted(labels))
     alphabetical = sorted(labels, key=lambda label: (str(label).strip().casefold(), str(label)))
     if kind == "unordered":

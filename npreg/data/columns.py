@@ -89,8 +89,10 @@ def as_array(column: Column) -> Any:
         return column
     if column.declared is not None:
         return pd.Categorical.from_codes(column.codes, dtype=column.declared)
-    labels = pd.Series(column.labels).infer_objects().array
-    return labels.take(column.codes, allow_fill=True)
+    labels = pd.Series(column.labels).infer_objects()
+    if labels.dtype.kind == "b":
+        labels = labels.astype(bool)  # Arrow's truth values allow no arithmetic
+    return labels.array.take(column.codes, allow_fill=True)
 
 
 def as_numbers(column: Column, name: str) -> Floats:
@@ -132,7 +134,7 @@ def check_not_measurements(column: Coded, name: str) -> None:
     if dates > numbers + others:
         raise ValueError(
             f"{name!r} holds dates or times, such as {labels[0]!r}. Convert them to numbers in "
-            f"a unit of your choice, as with .dt.year, or write ordered({name}) or C({name})."
+            f"a unit of your choice, as with I({name}.dt.year), or write ordered({name})."
         )
     if numbers > others:
         cell = next((label for label in column.labels if number(label) is None), labels[0])
@@ -153,6 +155,7 @@ def check_labels(column: Coded, name: str, to_keep: str) -> None:
                 f"{name!r} holds {label!r}, which looks like a mark for a missing value. Replace "
                 f"it with NaN, or read the file with na_values=. To keep it as a label, {to_keep}."
             )
+        text = "".join(filter(str.isprintable, text.replace(" ", "")))
         if text in seen:
             raise ValueError(
                 f"{name!r} holds both {seen[text]!r} and {label!r}. Spell them alike, as with "

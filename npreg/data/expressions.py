@@ -82,9 +82,11 @@ def parse_expression(text: str, names: tuple[str, ...]) -> Expression:
         words.remove(tree.func)
         levels = ast.unparse(tree.keywords[0].value) if tree.keywords else None
         kind, tree = _KINDS[tree.func.id], tree.args[0]
-    for node in nodes:  # NumPy would take True + True to be True
+    for node in nodes:  # pandas would take True + True to be True, and -True to be False
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
             node.left = ast.Call(ast.Name("_operand"), [node.left], [])
+        elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+            node.operand = ast.Call(ast.Name("_operand"), [node.operand], [])
     outside = tuple(dict.fromkeys(word.id for word in words if word.id not in known))
     used = tuple(aliases[word] for word in operands if word in aliases)
     return Expression(text, columns, ast.unparse(tree), kind, levels, outside, used)

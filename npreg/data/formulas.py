@@ -10,6 +10,7 @@ import numpy as np
 from npreg.common import Floats, suggestion
 from npreg.data.expressions import Expression, parse_expression
 from npreg.data.limits import MAX_VARIABLES
+from npreg.data.tables import no_column
 
 Token = Expression | str  # a variable, or an operator, a parenthesis, ".", "0" or "1"
 
@@ -53,6 +54,9 @@ def parse_formula(
         # As in R, a linear `. + I(x**2)` keeps x; a kernel would only smooth over x twice.
         own = [t for t in _variables(parts[i]) if not (linear and i == 1) or t.kind]
         named = own + [t for part in parts if part is not parts[i] for t in _variables(part)]
+        for column in (column for token in _variables(parts[i]) for column in token.columns):
+            if column not in names:  # else a mistyped `. - x` would leave x in
+                raise no_column(column, names)
         taken = {*reserved, *(column for token in named for column in token.columns)}
         dot = [Expression(name, (name,)) for name in names if name not in taken]
     parsed = [_part(part, dot, linear and i == 1, formula) for i, part in enumerate(parts)]
@@ -64,8 +68,14 @@ def _tokens(formula: str, names: tuple[str, ...]) -> list[Token]:
     from formulaic.errors import FormulaicError
     from formulaic.parser.algos.tokenize import tokenize
 
+    found: list[tuple[str, str]] = []
     try:
-        found = [(token.token, token.kind and token.kind.value) for token in tokenize(formula)]
+        for token in tokenize(formula):
+            text, kind = token.token, token.kind.value if token.kind else ""
+            if re.match(r"\.\w", text) and found and found[-1][1] in ("name", "python"):
+                start, kind = found.pop()  # formulaic breaks a chain of methods after each call
+                text, kind = (f"`{start}`" if kind == "name" else start) + text, "python"
+            found.append((text, kind))
     except FormulaicError as error:
         raise _unreadable(formula, error) from None
     tokens: list[Token] = []
@@ -106,7 +116,7 @@ def _part(tokens: list[Token], dot: list[Expression], linear: bool, formula: str
         return Part()
     named, dot = _variables(tokens), dot if "." in tokens else []
     known = list(dict.fromkeys(dot + named))
-    _check_count(len(known) - 2 * tokens.count("-") - len(named) * ("-" in tokens), formula)
+    _check_count(len(known) - (len(named) if "-" in tokens else 0), formula)  # before the slow step
     if ":" in tokens and not linear:
         raise ValueError(
             f"In {formula!r}, write x + z in place of x:z, since a kernel lets all its variables "
@@ -114,11 +124,11 @@ def _part(tokens: list[Token], dot: list[Expression], linear: bool, formula: str
         )
     stand_in: dict[Token, str] = {variable: f"v{i}" for i, variable in enumerate(known)}
     stand_in["."] = f"({' + '.join(stand_in[variable] for variable in dot) or '1'})"
-    stand_in["*"] = "*" if linear else "+"
     text = " ".join(stand_in.get(token) or str(token) for token in tokens)
     if re.search(r"\b(v\d+) [*:] \1\b", text):
         raise ValueError(f"In {formula!r}, write a square as I(x**2).")
     try:
+        text = text if linear else text.replace("*", "+")  # a kernel's variables all interact
         parsed = SimpleFormula(DefaultFormulaParser().get_terms(text).root)
     except FormulaicError:
         raise ValueError(
@@ -186,7 +196,8 @@ def linear_constraints(text: str | Sequence[str], names: Sequence[str]) -> tuple
         return stand_in[match[1]]
 
     plain = re.sub(rf"(?<![\w.])(?:`?({known})`?(?![\w.(\[])|[^\W\d][^\s=,+*/-]*)", rewrite, text)
-    # formulaic reads neither == nor a sign that follows another operator, as in "x = -1".
+    # formulaic reads neither 1e-3, nor ==, nor the sign in "x = -1".
+    plain = re.sub(r"[\d.]+[eE][-+]?\d+", lambda m: np.format_float_positional(float(m[0])), plain)
     plain = re.sub(r"([=,])\s*-", r"\1 0 -", plain.replace("==", "="))
     try:
         parsed = LinearConstraints.from_spec(plain, list(stand_in.values()))

@@ -31,7 +31,7 @@ class LinearBlock:
         if width > MAX_LEVELS or width * len(base.values) > MAX_LINEAR_CELLS:
             raise ValueError(
                 f"The linear part ({', '.join(base.names)}) has {width:,} columns; the limits are "
-                f"{MAX_LEVELS:,} columns and {MAX_LINEAR_CELLS:,} cells. Merge levels or drop terms."
+                f"{MAX_LEVELS:,} columns and {MAX_LINEAR_CELLS:,} cells. Use fewer levels."
             )
         self._columns: list[tuple[_Piece, ...]] = []
         for coding in codings:

@@ -1,0 +1,134 @@
+"""One data set, saved and loaded in many ways, gives the same arrays or names the cause."""
+
+import io
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_array_equal
+
+from npreg.data import as_frame, build_dataset
+
+FORMULA = "y ~ x + I(age**2) + g + ordered(k)"
+
+
+@pytest.fixture
+def survey(table):
+    survey = table.round(3).assign(age=np.arange(20, 60, dtype="int8"))
+    survey.loc[2, "x"] = survey.loc[4, "g"] = np.nan
+    survey["k"] = survey.k.where(survey.index != 9)
+    return survey
+
+
+def assert_same(data, reference, formula=FORMULA):
+    got, wanted = (build_dataset(formula, t, response="numeric") for t in (data, reference))
+    assert repr(got.parts[0].variables) == repr(wanted.parts[0].variables)
+    assert_array_equal(got.response.values, wanted.response.values)
+    assert_array_equal(got.parts[0].values, wanted.parts[0].values)
+    for rows in (data, as_frame(data)):
+        assert_array_equal(wanted.parts[0].encode(rows)[0][got.kept], wanted.parts[0].values)
+    assert_array_equal(got.parts[0].encode(got.frame)[0], wanted.parts[0].values)
+
+
+@pytest.mark.parametrize("form", ["csv", "excel", "parquet"])
+def test_files_into_pandas(survey, form):
+    file = io.BytesIO()
+    getattr(survey, f"to_{form}")(file, index=False)
+    for options in ({}, {"dtype_backend": "numpy_nullable"}, {"dtype_backend": "pyarrow"}):
+        assert_same(getattr(pd, f"read_{form}")(io.BytesIO(file.getvalue()), **options), survey)
+
+
+def test_stata(survey, tmp_path):
+    survey.to_stata(tmp_path / "survey.dta", write_index=False)
+    loaded = pd.read_stata(tmp_path / "survey.dta")
+    with pytest.raises(ValueError, match="'g' holds '', which looks like a mark for a missing"):
+        assert_same(loaded, survey)
+    assert_same(loaded.replace("", np.nan), survey)
+
+
+def test_polars_arrow_and_dicts(survey, tmp_path):
+    survey.to_parquet(path := tmp_path / "survey.parquet")
+    for data in (
+        pl.read_parquet(path),
+        pl.scan_parquet(path),
+        pl.read_csv(survey.to_csv(index=False).encode()),
+        pl.read_parquet(path).with_columns(
+            pl.col("g").cast(pl.Categorical), pl.col("x").fill_null(np.nan)
+        ),
+        pq.read_table(path),
+        survey.to_dict("list"),
+        survey.to_dict("series"),
+        survey.to_dict("records"),
+        survey.to_records(),
+        {name: survey[name].to_numpy() for name in survey},
+        {**survey, "x": np.ma.masked_equal(survey.x.fillna(-9).to_numpy(), -9)},
+        pl.read_parquet(path).to_dict(),
+        survey.astype(object),
+        survey.assign(y=[Decimal(str(y)) for y in survey.y]),
+    ):
+        assert_same(data, survey)
+
+
+def test_order_and_truth_values_survive_other_libraries(survey, tmp_path):
+    survey["g"] = pd.Categorical(survey.g, ["c", "z", "a", "b"], ordered=True)
+    survey["b"] = (survey.z > 0).astype("boolean").where(survey.index != 20)
+    survey.to_parquet(path := tmp_path / "survey.parquet")
+    for data in (
+        pq.read_table(path),
+        pd.read_parquet(path, dtype_backend="pyarrow"),
+        pl.read_parquet(path).with_columns(pl.col("g").cast(pl.Enum(["c", "z", "a", "b"]))),
+        survey.astype({"b": object}),
+    ):
+        assert_same(data, survey, "y ~ g + b + I(x * b) + I(~b & (g > 'c'))")
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        ({"lineterminator": "\r\n"}, None),
+        ({"lineterminator": "\n\n"}, None),
+        ({"lineterminator": "\n,,,,,\n"}, None),
+        ({"quoting": 1}, None),
+        ({"na_rep": "NA"}, None),
+        ({"sep": ";"}, "wrong sep="),
+        ({"sep": "\t"}, "wrong sep="),
+        ({"decimal": ","}, "'y' holds numbers read as text"),
+        ({"header": ["Y", "X", "Z", "G", "K", "AGE"]}, "Did you mean 'AGE'"),
+        ({"header": [" y", "x", "z", "g", "k", "age"]}, "Did you mean ' y'"),
+        *(({"na_rep": mark}, "'x' holds numbers read as text") for mark in (".", "-", " ", "?")),
+    ],
+)
+def test_csv_as_people_save_it(survey, saved, cause):
+    loaded = pd.read_csv(io.StringIO(survey.to_csv(index=False, **saved)))
+    if cause is None:
+        assert_same(loaded, survey)
+    else:
+        with pytest.raises(ValueError, match=cause):
+            assert_same(loaded, survey)
+
+
+def test_saved_row_numbers_do_not_enter_through_a_dot(survey):
+    with pytest.raises(ValueError, match="index_col=0"):
+        build_dataset("y ~ .", pd.read_csv(io.StringIO(survey.to_csv())), response="numeric")
+
+
+def test_duplicate_names_and_multiindexes(survey):
+    assert_same(pd.concat([survey, survey.z], axis=1), survey)
+    with pytest.raises(ValueError, match="2 columns named 'x'"):
+        assert_same(pd.concat([survey, survey.x], axis=1), survey)
+    with pytest.raises(ValueError, match="columns are a MultiIndex"):
+        assert_same(pd.concat({"wave": survey}, axis=1), survey)
+    panel = survey.set_index(["age", "z"])
+    sample = build_dataset("y ~ x", panel, response="numeric", weights=panel.y.abs()[::-1])
+    assert sample.index.equals(panel.index.delete(2))
+    with pytest.raises(ValueError, match="reset_index"):
+        assert_same(panel, survey)
+
+
+def test_dates_from_polars_are_refused():
+    dates = pl.DataFrame({"day": np.array(["2020-01-01", "2020-01-02"], dtype="M8[D]")})
+    with pytest.raises(ValueError, match="'day' holds dates"):
+        build_dataset("~ day", dates, response="none")
