@@ -17,6 +17,7 @@ from npreg.common import Floats
 from npreg.methods.ridge_basis import Basis, row_blocks
 
 NEWTON_STEPS = 200
+JITTER = 1e-10
 GAP_TOLERANCE = 1e-6
 
 
@@ -51,6 +52,13 @@ class _Dual:
         psi = 2 * np.sqrt(rough) if rough > ridge**2 else ridge + rough / ridge
         return float(self.shares @ (omega * (2 * g - omega)) - 2 * self.target @ b + psi)
 
+    def starts(self, gram: Floats, sums: Floats) -> list[Floats]:
+        """A ridge estimate of b, and the b that is optimal if no weight need exceed 1."""
+        ridge = np.diag(np.sqrt(self.kappa) * self.spacing / 10 + JITTER)
+        shortfall = self.target - sums
+        worst = shortfall / (_worst_imbalance(shortfall, self.roughness) + self.roughness)
+        return [np.linalg.solve(gram + ridge, self.target), worst / (self.tau * (worst @ worst))]
+
     def psi_derivatives(self, b: Floats) -> tuple[Floats, Floats]:
         """Half the gradient and half the Hessian of Ψ."""
         c, length = self.roughness, b @ b
@@ -73,19 +81,16 @@ def _worst_imbalance(imbalance: Floats, roughness: Floats) -> float:
 
 
 def _newton(
-    dual: _Dual, basis: Basis, points: Floats, to_phi: Floats, gram: Floats
+    dual: _Dual, basis: Basis, points: Floats, to_phi: Floats, gram: Floats, sums: Floats
 ) -> tuple[Floats, float]:
-    """Minimise the dual. `gram` is Φᵀ W Φ over the respondents; returns ω and J."""
+    """Minimise the dual. `gram` is ΦᵀWΦ and `sums` is Φᵀw over respondents; returns ω and J."""
 
     def times_phi(b: Floats) -> Floats:
         coef = to_phi @ b
         return np.concatenate([basis.gram(points[rows]) @ coef for rows in row_blocks(len(points))])
 
-    jitter = 1e-10 * np.eye(len(gram))
-    b = np.linalg.solve(
-        gram + np.diag(np.sqrt(dual.kappa) * dual.spacing / 10) + jitter, dual.target
-    )
-    g, above, floor_sum = times_phi(b), np.ones(len(points), bool), np.zeros(len(b))
+    b, g = min(((b, times_phi(b)) for b in dual.starts(gram, sums)), key=lambda s: dual.value(*s))
+    above, floor_sum = np.ones(len(points), bool), np.zeros(len(b))
     for _ in range(NEWTON_STEPS):
         # `gram` sums over the rows with g > 1 and `floor_sum` over the rest: move those that cross.
         crossed = np.flatnonzero(above != (g > 1))
@@ -97,7 +102,7 @@ def _newton(
             gram, floor_sum = gram + (phi.T * signed) @ phi, floor_sum - signed @ phi
         slope, curvature = dual.psi_derivatives(b)
         gradient = gram @ b + floor_sum - dual.target + slope
-        step = -np.linalg.solve(gram + curvature + jitter, gradient)
+        step = -np.linalg.solve(gram + curvature + JITTER * np.eye(len(b)), gradient)
         value, change = dual.value(b, g), times_phi(step)
         decrement, size, length = -gradient @ step, max(1.0, abs(value)), 1.0
         while decrement > 1e-11 * size and length > 1e-12:
@@ -134,7 +139,8 @@ def balance(
     target = everyone[0, kernel] @ rotation
     dual = _Dual(weights / total, target, 1 / sizes - 1 / sizes[0], kappa, tau)
     to_phi, gram = basis.whitener @ rotation, rotation.T @ responding[kernel, kernel] @ rotation
-    omega, dual_value = _newton(dual, basis, points, to_phi, gram)
+    sums = responding[0, kernel] @ rotation
+    omega, dual_value = _newton(dual, basis, points, to_phi, gram, sums)
 
     # The certificate: the objective at ω, computed afresh, against the dual's lower bound.
     mass = dual.shares * omega

@@ -186,7 +186,7 @@ def prepare(survey: Survey, settings: Settings) -> Prepared:
     offset = float(np.average(sample.y, weights=sample.weights))
     moments = basis.moments(sample.points, sample.weights, sample.y - offset)
     absent = basis.moments(points[~responded], weights[~responded], np.zeros(np.sum(~responded)))
-    if responded.all():
+    if absent.xx[0, 0] <= 1e-12 * moments.xx[0, 0]:  # nobody of any weight is missing
         balanced = Balance(np.ones(len(y)), np.nan, np.nan, np.nan, 0.0)
     else:
         _check_respondents(moments, basis.linear_count)

@@ -264,6 +264,7 @@ class ImputationResults(CoefficientResults):
         if len(balance) > BALANCE_ROWS:
             balance = balance.loc[balance["before"].abs().nlargest(BALANCE_ROWS).index]
             notes.append("Only the least balanced covariates are shown; see balance_table().")
+        balance = balance.round({"before": 3, "after": 3})
         title = "Kernel Ridge Imputation Results"
         return build_summary(title, self._header(), [*tables, balance], notes)
 

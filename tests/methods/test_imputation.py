@@ -192,6 +192,14 @@ def test_weights_equal_those_of_a_general_solver(survey, kappa, tau):
     assert abs(ours.gap) < 1e-9
 
 
+@pytest.mark.parametrize("weight", [1e-6, 0.01, 0.3, 1, 30])
+def test_weights_are_certified_however_little_is_missing(weight):
+    survey = mixed()
+    weights = np.r_[weight, survey.weights[1:]]
+    y = np.r_[np.nan, np.nan_to_num(survey.y[1:])]
+    assert abs(run(Survey(survey.x, survey.levels, y, weights / weights.mean())).balance.gap) < 1e-9
+
+
 def test_truncating_the_kernel_barely_moves_the_result():
     survey = mixed(700)
     (low, low_variance), (full, variance) = (
