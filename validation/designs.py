@@ -1,0 +1,149 @@
+"""Thirty seeded problems on which the bandwidth search must end no worse than np's."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+
+def sine(rng, n):
+    x = rng.uniform(0, 1, n)
+    return {"y": np.sin(2 * np.pi * x) + rng.normal(0, 0.4, n), "x": x}
+
+
+def ripple(rng, n):
+    """A faint, fast wave on a slow one: one minimum follows it and another smooths it away."""
+    x = rng.uniform(0, 1, n)
+    return {"y": np.sin(3 * x) + 0.17 * np.sin(60 * x) + rng.normal(0, 0.3, n), "x": x}
+
+
+def doppler(rng, n):
+    x = rng.uniform(0, 1, n)
+    mean = np.sqrt(x * (1 - x)) * np.sin(2.1 * np.pi / (x + 0.05))
+    return {"y": mean + rng.normal(0, 0.1, n), "x": x}
+
+
+def irrelevant(rng, n):
+    x, z, g = rng.normal(size=n), rng.uniform(-1, 1, n), rng.integers(0, 4, n)
+    return {"y": np.cos(1.5 * x) + rng.normal(0, 0.5, n), "x": x, "z": z, "g": _factor(g)}
+
+
+def noise(rng, n):
+    return {"y": rng.normal(size=n), "x": rng.normal(size=n), "z": rng.uniform(size=n)}
+
+
+def partly_linear(rng, n):
+    x, z, w = rng.uniform(-2, 2, (3, n))
+    return {"y": 2 * x + np.sin(2 * z) - 0.5 * w + rng.normal(0, 0.5, n), "x": x, "z": z, "w": w}
+
+
+def interaction(rng, n):
+    """Neither variable matters alone, and they are correlated."""
+    x = rng.normal(size=n)
+    z = 0.5 * x + rng.normal(size=n)
+    return {"y": np.tanh(x * z) + rng.normal(0, 0.4, n), "x": x, "z": z}
+
+
+def factors(rng, n):
+    x, g, o = rng.uniform(0, 3, n), rng.integers(0, 3, n), rng.binomial(5, 0.4, n)
+    y = np.sin(2 * x) * (1 + 0.4 * (g == 1)) + 0.25 * o + rng.normal(0, 0.5, n)
+    return {"y": y, "x": x, "g": _factor(g), "o": pd.Categorical(o, ordered=True)}
+
+
+def cells(rng, n):
+    g, k, o = rng.integers(0, 5, n), rng.integers(0, 2, n), rng.poisson(2, n)
+    y = 0.3 * g + np.sqrt(o) + rng.normal(size=n)
+    return {"y": y, "g": _factor(g), "k": _factor(k), "o": pd.Categorical(o, ordered=True)}
+
+
+def skewed(rng, n):
+    """Incomes in large units beside a share, with noise that grows with income."""
+    x, z = 2e4 * rng.lognormal(0, 0.6, n), rng.beta(1, 4, n)
+    return {"y": np.log(x) + 2 * z**2 + rng.normal(0, 0.1 + x / 2e5), "x": x, "z": z}
+
+
+def earnings(rng, n):
+    x, z, g = rng.integers(8, 19, n), rng.integers(0, 41, n), rng.integers(0, 2, n)
+    y = 0.08 * x + 0.05 * z - 0.001 * z**2 - 0.2 * g + 0.25 * rng.standard_t(5, n)
+    return {"y": y, "x": x.astype(float), "z": z.astype(float), "g": _factor(g)}
+
+
+def claw(rng, n):
+    """Five spikes on a normal density, which give the criteria two optima."""
+    spikes = rng.integers(-2, 3, n) / 2 + rng.normal(0, 0.1, n)
+    return {"x": np.where(rng.random(n) < 0.5, rng.normal(size=n), spikes)}
+
+
+def clumps(rng, n):
+    side = rng.random(n) < 0.35
+    x = np.where(side, rng.normal(-2, 0.3, n), rng.normal(1, 1, n))
+    return {"x": x, "z": 0.6 * x + rng.normal(0, 0.7, n), "w": rng.uniform(size=n)}
+
+
+def _factor(codes):
+    return pd.Categorical.from_codes(codes, list("abcde")[: codes.max() + 1])
+
+
+@dataclass(frozen=True)
+class Design:
+    """A search: `getattr(npreg, estimator)(formula, data(), **options)`, and np's alike."""
+
+    draw: Callable
+    rows: int
+    formula: str
+    bwmethod: str
+    regtype: str | None = None
+
+    @property
+    def name(self):
+        return f"{self.draw.__name__}-{self.regtype or 'density'}-{self.bwmethod}"
+
+    @property
+    def estimator(self):
+        return "npreg" if self.regtype else "npudens"
+
+    @property
+    def options(self):
+        """The kernel is named because npreg's default for an ordered density is not np's."""
+        options = {"bwmethod": self.bwmethod, "okertype": "liracine"}
+        return options | ({"regtype": self.regtype} if self.regtype else {})
+
+    def data(self):
+        rng = np.random.default_rng(zlib.crc32(self.name.encode()))
+        return pd.DataFrame(self.draw(rng, self.rows))
+
+
+DESIGNS = [
+    Design(sine, 150, "y ~ x", "cv.ls", "lc"),
+    Design(ripple, 400, "y ~ x", "cv.ls", "lc"),
+    Design(ripple, 400, "y ~ x", "cv.ls", "ll"),
+    Design(ripple, 300, "y ~ x", "cv.aic", "ll"),
+    Design(doppler, 400, "y ~ x", "cv.aic", "lc"),
+    Design(irrelevant, 250, "y ~ x + z + g", "cv.ls", "lc"),
+    Design(irrelevant, 200, "y ~ x + z + g", "cv.ls", "ll"),
+    Design(irrelevant, 200, "y ~ x + z + g", "cv.aic", "lc"),
+    Design(noise, 150, "y ~ x + z", "cv.ls", "lc"),
+    Design(partly_linear, 200, "y ~ x + z + w", "cv.ls", "ll"),
+    Design(partly_linear, 150, "y ~ x + z + w", "cv.aic", "ll"),
+    Design(interaction, 300, "y ~ x + z", "cv.ls", "lc"),
+    Design(interaction, 200, "y ~ x + z", "cv.ls", "ll"),
+    Design(factors, 250, "y ~ x + g + o", "cv.ls", "lc"),
+    Design(factors, 200, "y ~ x + g + o", "cv.aic", "ll"),
+    Design(cells, 300, "y ~ g + k + o", "cv.ls", "lc"),
+    Design(skewed, 250, "y ~ x + z", "cv.ls", "lc"),
+    Design(skewed, 200, "y ~ x + z", "cv.ls", "ll"),
+    Design(earnings, 250, "y ~ x + z + g", "cv.aic", "lc"),
+    Design(earnings, 200, "y ~ x + z + g", "cv.ls", "ll"),
+    Design(claw, 400, "~ x", "cv.ml"),
+    Design(claw, 400, "~ x", "cv.ls"),
+    Design(clumps, 250, "~ x + z + w", "cv.ml"),
+    Design(clumps, 200, "~ x + z", "cv.ls"),
+    Design(skewed, 300, "~ x + z", "cv.ml"),
+    Design(skewed, 200, "~ x + z", "cv.ls"),
+    Design(factors, 250, "~ y + g + o", "cv.ml"),
+    Design(factors, 150, "~ y + g + o", "cv.ls"),
+    Design(cells, 200, "~ g + k + o", "cv.ml"),
+    Design(irrelevant, 150, "~ y + x + g", "cv.ls"),
+]
