@@ -1,5 +1,15 @@
 """Nonparametric econometrics on continuous and categorical data."""
 
+from npreg.models.density import npudens
 from npreg.models.imputation import krr_impute
+from npreg.models.kernel_sum import npksum
+from npreg.models.regression import npreg
+from npreg.results.bandwidth import Bandwidth
 
-__all__ = ["krr_impute"]
+__all__ = [
+    "Bandwidth",
+    "krr_impute",
+    "npksum",
+    "npreg",
+    "npudens",
+]

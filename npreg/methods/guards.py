@@ -1,0 +1,73 @@
+"""The default search's guards against data that cross-validation misreads.
+
+Each acts only on a stated trigger, and leaves a note for the summary.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from npreg.common import Floats, Ints
+from npreg.methods.criterion import CriterionFactory
+from npreg.methods.dimensions import Continuous, Dimension, is_continuous, rate
+from npreg.methods.sample import Sample
+from npreg.methods.search import Selection
+
+Search = Callable[..., Selection]
+
+
+def search_above_resolution(
+    search: Search, factory: CriterionFactory, sample: Sample, dimensions: Sequence[Dimension],
+    guarded: bool,
+) -> tuple[Selection, list[int]]:  # fmt: skip
+    """Look for a density's h above half the gap between values, and list where it ends there.
+
+    Such a variable is heaped: it gets a rule of thumb if `guarded`, else the limit is lifted.
+    """
+    limits, heaped = {}, []  # type: ignore[var-annotated]
+    for k, dimension in enumerate(dimensions):
+        if type(dimension) is Continuous and dimension.density:
+            lowest, highest = dimension.limits()
+            limits[k] = max(lowest, dimension.resolution / 2 / dimension.kernel_sd), highest
+    while True:
+        selection = search(factory, sample, limits=limits)
+        stuck = [k for k in limits if k not in heaped and selection.values[k] < 1.01 * limits[k][0]]
+        if not stuck:
+            return selection, sorted(heaped)
+        heaped += stuck
+        for k in stuck:
+            rule = dimensions[k].start(sample.effective_size ** (-1 / rate(dimensions)))
+            rule = max(rule, limits[k][0])
+            limits[k] = (rule, rule) if guarded else dimensions[k].limits()
+
+
+def dominant_rows(
+    search: Search, factory: CriterionFactory, sample: Sample, values: Floats
+) -> Ints | None:
+    """The few rows, if any, without which likelihood cross-validation would halve some h."""
+    criterion = factory(sample)
+    losses = criterion.row_losses(values)
+    if losses is None or len(sample) < 10:
+        return None
+    # At the optimum the squared distances add up to about n, so such a row holds much of n.
+    extreme = sample.weights * (losses - np.median(losses)) > max(3, 0.05 * len(sample))
+    if not extreme.any():
+        return None
+    without = search(factory, sample.take(np.flatnonzero(~extreme)), start=values).values
+    halved = (without < values / 2) & is_continuous(criterion.dimensions)
+    return np.flatnonzero(extreme) if halved.any() else None
+
+
+def twins_interpolate(factory: CriterionFactory, sample: Sample, values: Floats) -> bool:
+    """Whether most rows have a twin that alone makes the fit look good."""
+    if sample.clusters is not None or not sample.y.shape[1] or not any(sample.x.continuous):
+        return False
+    counts = np.bincount(sample.twins)
+    if (counts[sample.twins] > 1).mean() <= 0.5 or len(counts) < 5:
+        return False
+    with_twins = factory(sample)
+    if with_twins.maximise:
+        return False
+    without_twins = factory(sample.with_clusters(sample.twins))(values)[0]
+    spread = float(np.var(sample.y[:, -1]))
+    return without_twins > 10 * with_twins(values)[0] and without_twins > 1e-12 * spread

@@ -1,0 +1,62 @@
+"""The arrays that an estimator works on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from npreg.common import Floats, Ints
+from npreg.engine.points import Points
+from npreg.engine.sums import Pairs
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Smoothed variables `x`, other columns `y`, sampling weights with mean 1, and clusters."""
+
+    x: Points
+    y: Floats
+    weights: Floats
+    clusters: Ints | None = None
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, rows: Ints) -> Sample:
+        weights = self.weights[rows]
+        clusters = None if self.clusters is None else self.clusters[rows]
+        return Sample(self.x.take(rows), self.y[rows], weights / weights.mean(), clusters)
+
+    def with_clusters(self, clusters: Ints) -> Sample:
+        return replace(self, clusters=clusters)
+
+    def at(self, rows: Floats) -> Pairs:
+        """The sample as sources, against these targets."""
+        return Pairs(self.x, self.x if rows is self.x.rows else Points(rows, self.x.continuous))
+
+    @cached_property
+    def held_out(self) -> Pairs:
+        """Each row against the sample less itself, or less its cluster."""
+        return Pairs.leave_out(self.x, self.clusters)
+
+    @cached_property
+    def held_out_weight(self) -> Floats:
+        """The total weight that `held_out` leaves each row."""
+        return self.held_out_total(self.weights)
+
+    def held_out_total(self, column: Floats) -> Floats:
+        own = column if self.clusters is None else np.bincount(self.clusters, column)[self.clusters]
+        return column.sum() - own
+
+    @cached_property
+    def effective_size(self) -> float:
+        """Kish's (Σw)²/Σw²."""
+        return float(len(self) ** 2 / (self.weights @ self.weights))
+
+    @cached_property
+    def twins(self) -> Ints:
+        """Labels that are equal where whole rows are, and that do not depend on row order."""
+        rows = np.column_stack([self.x.rows, self.y])
+        return Points(rows, [True] * rows.shape[1]).labels

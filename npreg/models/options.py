@@ -1,0 +1,126 @@
+"""The options that estimators share, checked once."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+from npreg.common import check_choice, check_count, reject_unknown
+from npreg.engine.profiles import ORDERS
+from npreg.methods.resampling import SCHEMES, Resampler
+from npreg.results.bandwidth import Bandwidth
+
+KERNEL_OPTIONS = ("bwtype", "ckertype", "ckerorder", "ukertype", "okertype")
+DATA_OPTIONS = ("weights", "cluster", "missing")
+MOST_DRAWS = 100_000
+
+
+class SharedOptions(TypedDict, total=False):
+    bws: Any
+    bwmethod: str | None
+    bwtype: str
+    ckertype: str
+    ckerorder: int
+    ukertype: str
+    okertype: str | None
+    weights: Any
+    cluster: Any
+    missing: str
+    cov_type: str
+    bootstrap: str
+    nboot: int
+    block_length: int | None
+    undersmooth: bool
+    nmulti: int | None
+    seed: int
+    n_jobs: int
+    progress: bool | None
+
+
+@dataclass(frozen=True)
+class Options:
+    """A call's options, less its data. `own` holds those that only its estimator has."""
+
+    bws: Any = None
+    bwmethod: str | None = None
+    bwtype: str = "fixed"
+    ckertype: str = "gaussian"
+    ckerorder: int = 2
+    ukertype: str = "aitchisonaitken"
+    okertype: str | None = None
+    cov_type: str = "robust"
+    bootstrap: str = "wild"
+    nboot: int = 399
+    block_length: int | None = None
+    undersmooth: bool = False
+    nmulti: int | None = None
+    seed: int = 0
+    n_jobs: int = -1
+    progress: bool | None = None
+    own: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_choice("bwtype", self.bwtype, ("fixed", "generalized_nn", "adaptive_nn"))
+        check_choice("ckertype", self.ckertype, ORDERS)
+        check_count("ckerorder", self.ckerorder)
+        check_choice(
+            f"With ckertype={self.ckertype!r}, ckerorder", self.ckerorder, ORDERS[self.ckertype]
+        )
+        check_choice("ukertype", self.ukertype, ("aitchisonaitken", "liracine"))
+        check_choice("okertype", self.okertype, (None, "liracine", "wangvanryzin", "racineliyan"))
+        check_choice("cov_type", self.cov_type, ("robust", "asymptotic", "bootstrap"))
+        check_choice("bootstrap", self.bootstrap, SCHEMES)
+        check_choice("undersmooth", self.undersmooth, (False, True))
+        check_choice("progress", self.progress, (None, False, True))
+        check_count("seed", self.seed, least=0)
+        check_count("nboot", self.nboot, least=19)
+        check_count("n_jobs", self.n_jobs, least=-1024)
+        for name in ("nmulti", "block_length"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        if self.n_jobs == 0:
+            raise ValueError("n_jobs must be a number of cores, or -1 for all of them, not 0.")
+        if self.nboot > MOST_DRAWS:
+            raise ValueError(f"nboot is at most {MOST_DRAWS:,}, not {self.nboot:,}.")
+        if self.block_length is not None and self.bootstrap != "block":
+            raise ValueError("block_length applies only with bootstrap='block'.")
+
+    @property
+    def resampler(self) -> Resampler:
+        return Resampler(self.bootstrap, self.nboot, self.seed, self.block_length)
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        """The options that give bandwidths their meaning."""
+        return {name: getattr(self, name) for name in KERNEL_OPTIONS} | dict(self.own)
+
+
+def read_options(
+    function: str, given: Mapping[str, Any], own: Mapping[str, Any] | None = None,
+    without: Iterable[str] = (),
+) -> tuple[Options, dict[str, Any]]:  # fmt: skip
+    """The checked options, and the arguments among them for `build_dataset`.
+
+    `own` has the estimator's own options, None where not given; `without` names shared ones
+    that it lacks. A `Bandwidth` in `bws` supplies its stored options, which must not conflict.
+    """
+    own, given = dict(own or {}), dict(given)
+    reject_unknown(function, given, {*SharedOptions.__annotations__, *own} - set(without))
+    if isinstance(bws := given.get("bws"), Bandwidth):
+        for name, stored in bws.options.items():
+            chosen = own if name in own else given
+            if name in own or (name in KERNEL_OPTIONS and name not in without):
+                if stored is not None and chosen.get(name) not in (None, stored):
+                    raise ValueError(
+                        f"{name}={chosen[name]!r}, but bws was chosen with {name}={stored!r}. "
+                        "To use its numbers regardless, pass its .values."
+                    )
+                chosen[name] = stored if chosen.get(name) is None else chosen[name]
+    if given.get("cov_type") != "bootstrap":
+        for name in {"bootstrap", "nboot", "block_length"} & set(given):
+            raise ValueError(f"{name} applies only with cov_type='bootstrap'.")
+    if given.get("bootstrap") == "block" and given.get("cluster") is not None:
+        raise ValueError("bootstrap='block' cannot keep clusters whole. Use 'pairs' or 'wild'.")
+    if given.get("cov_type") == "asymptotic" and given.get("cluster") is not None:
+        raise ValueError("cov_type='asymptotic' assumes independent rows, so it takes no cluster.")
+    data_arguments = {name: given.pop(name) for name in DATA_OPTIONS if name in given}
+    return Options(**given, own=own), data_arguments

@@ -1,0 +1,131 @@
+"""Chosen bandwidths, with what is needed to use them again, and their stored form."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from npreg.data import Variable
+
+FORMAT, VERSION = "npreg.bandwidth", 1
+
+
+@dataclass(frozen=True)
+class Term:
+    """One variable's bandwidth. `status` is "smoothed out", "linear" or empty."""
+
+    name: str
+    kind: str
+    levels: tuple[str, ...]
+    kernel: str
+    value: float
+    scale_factor: float
+    status: str = ""
+
+    def __post_init__(self) -> None:
+        texts = self.name, self.kind, self.kernel, self.status, *self.levels
+        numbers = self.value, self.scale_factor
+        if not all(isinstance(text, str) for text in texts) or not all(map(math.isfinite, numbers)):
+            raise ValueError(f"the term {self.name!r} is malformed")
+
+
+@dataclass(frozen=True, eq=False)
+class Bandwidth:
+    """The bandwidths of a fit. Pass one as `bws` to skip the search.
+
+    `options` are the choices that give the numbers their meaning, such as the kernels and
+    `regtype`; a fit given this object adopts them. `notes` says which guards acted.
+
+    Examples
+    --------
+    >>> from npreg import Bandwidth, npreg
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]}
+    >>> text = npreg("y ~ x", data, bws=[1.5], regtype="ll").bandwidth.to_json()
+    >>> npreg("y ~ x", data, bws=Bandwidth.from_json(text)).options.own["regtype"]
+    'll'
+    """
+
+    estimator: str
+    terms: tuple[Term, ...]
+    method: str
+    converged: bool = True
+    options: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def _by_term(self, attribute: str) -> pd.Series:
+        numbers = [getattr(term, attribute) for term in self.terms]
+        return pd.Series(numbers, [term.name for term in self.terms], float, name=attribute)
+
+    @property
+    def values(self) -> pd.Series:
+        """h, λ or the number of neighbours, by term."""
+        return self._by_term("value").rename("bandwidth")
+
+    @property
+    def scale_factors(self) -> pd.Series:
+        """c in h = c·s·n^(−1/(2r + q)) and λ = c·n^(−2/(2r + q)), as np reports them."""
+        return self._by_term("scale_factor")
+
+    def table(self) -> pd.DataFrame:
+        rows = [(t.kind, t.kernel, t.value, t.scale_factor, t.status) for t in self.terms]
+        columns = ["kind", "kernel", "bandwidth", "scale factor", "note"]
+        table = pd.DataFrame(rows, [term.name for term in self.terms], columns)
+        return table if any(term.status for term in self.terms) else table.drop(columns="note")
+
+    def __repr__(self) -> str:
+        return f"Bandwidth for {self.estimator}, method {self.method}\n{self.table()}"
+
+    def values_for(self, variables: Sequence[Variable]) -> list[float]:
+        """The values in the order of these variables, which must be the ones it was made for."""
+        terms = {term.name: term for term in self.terms}
+        if set(terms) != {variable.name for variable in variables}:
+            names = [variable.name for variable in variables]
+            raise ValueError(f"bws holds bandwidths for {list(terms)}, but the model has {names}.")
+        for variable in variables:
+            term, levels = terms[variable.name], level_names(variable)
+            if term.kind != variable.kind:
+                raise ValueError(
+                    f"In bws {term.name!r} is {term.kind}, but here it is {variable.kind}."
+                )
+            arrange = list if term.kind == "ordered" else sorted
+            if arrange(term.levels) != arrange(levels):
+                raise ValueError(
+                    f"In bws {term.name!r} has the levels {list(term.levels)}, but here it has "
+                    f"{list(levels)}. To use the numbers regardless, pass its .values."
+                )
+        return [terms[variable.name].value for variable in variables]
+
+    def to_json(self) -> str:
+        """The stored form, which every later release reads."""
+        stored = {"format": FORMAT, "version": VERSION, **vars(self)}
+        stored |= {"terms": [vars(term) for term in self.terms], "options": dict(self.options)}
+        return json.dumps(stored, indent=1, allow_nan=False, default=lambda number: number.item())
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Bandwidth:
+        """Read what `to_json` wrote. Nothing in the text is run as code."""
+        try:
+            stored = json.loads(text)
+            if stored["format"] != FORMAT:
+                raise ValueError(f"its format is {stored['format']!r}")
+            if stored["version"] != VERSION:
+                raise ValueError(f"it has version {stored['version']!r}; upgrade npreg")
+            terms = tuple(
+                Term(**term | {"levels": tuple(term["levels"])}) for term in stored["terms"]
+            )
+            head = str(stored["estimator"]), terms, str(stored["method"]), bool(stored["converged"])
+            return cls(*head, dict(stored["options"]), tuple(map(str, stored["notes"])))
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            raise ValueError(
+                f"This is not text that Bandwidth.to_json wrote ({type(error).__name__}: {error})."
+            ) from None
+
+
+def level_names(variable: Variable) -> tuple[str, ...]:
+    """Levels as text, with 1.0 as 1, so that they match however the table was loaded."""
+    return tuple(str(level).removesuffix(".0") for level in variable.levels)

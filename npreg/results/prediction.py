@@ -1,0 +1,110 @@
+"""Estimates at points, with pointwise intervals and uniform bands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, stdtrit
+
+from npreg.common import Bools, Floats, check_fraction
+
+MOST_BAND_POINTS = 2000
+_BAND_DRAWS = 10_000
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """Estimates at complete rows, and the bias-corrected ones on which intervals rest.
+
+    `covariance` gives that of the corrected estimates. Intervals are cut to `support`.
+    """
+
+    mean: Floats
+    se: Floats
+    corrected: Floats
+    corrected_se: Floats
+    df: Floats | float
+    covariance: Callable[[], Floats]
+    support: tuple[float, float] = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction:
+    """Estimates and intervals, with a row for each row asked about (NaN if it was incomplete)."""
+
+    estimates: Pointwise
+    index: pd.Index
+    complete: Bools
+    extrapolated: Bools
+
+    def _padded(self, values: np.ndarray, filler: object = np.nan) -> np.ndarray:
+        padded = np.full(len(self.index), filler)
+        padded[self.complete] = values
+        return padded
+
+    @property
+    def predicted_mean(self) -> Floats:
+        return self._padded(self.estimates.mean)
+
+    @property
+    def se_mean(self) -> Floats:
+        return self._padded(self.estimates.se)
+
+    def conf_int(self, alpha: float = 0.05, uniform: bool = False) -> Floats:
+        """Lower and upper limits; if `uniform`, of a band that covers at all these rows at once."""
+        check_fraction("alpha", alpha)
+        found = self.estimates
+        if uniform and len(found.mean) > MOST_BAND_POINTS:
+            raise ValueError(
+                f"A uniform band takes at most {MOST_BAND_POINTS:,} points, not "
+                f"{len(found.mean):,}. Ask for it on a grid."
+            )
+        tail = _uniform_tail(found.covariance(), alpha) if uniform else alpha / 2
+        margin = -stdtrit(found.df, tail) * found.corrected_se
+        limits = (np.clip(found.corrected + sign * margin, *found.support) for sign in (-1, 1))
+        return np.column_stack([self._padded(limit) for limit in limits])
+
+    def summary_frame(self, alpha: float = 0.05, uniform: bool = False) -> pd.DataFrame:
+        """The estimate and its error, the interval, and the corrected estimate at its centre."""
+        lower, upper = self.conf_int(alpha, uniform).T
+        columns = {
+            "mean": self.predicted_mean,
+            "mean_se": self.se_mean,
+            "mean_ci_lower": lower,
+            "mean_ci_upper": upper,
+            "mean_bc": self._padded(self.estimates.corrected),
+            "mean_bc_se": self._padded(self.estimates.corrected_se),
+            "extrapolated": self._padded(self.extrapolated, False),
+        }
+        return pd.DataFrame(columns, self.index)
+
+
+class Predictions(dict):
+    """A `Prediction` for each term, quantile or level."""
+
+    def __init__(self, label: str, parts: Mapping[object, Prediction]) -> None:
+        super().__init__(parts)
+        self.label = label
+
+    def summary_frame(self, alpha: float = 0.05, uniform: bool = False) -> pd.DataFrame:
+        """Their frames stacked, with the key as the first level of the index."""
+        frames = {key: part.summary_frame(alpha, uniform) for key, part in self.items()}
+        return pd.concat(frames, names=[self.label])
+
+
+def _uniform_tail(covariance: Floats, alpha: float) -> float:
+    """The pointwise tail probability at which the largest |z| is exceeded with chance alpha."""
+    se = np.sqrt(np.maximum(np.diag(covariance), 0.0))
+    varies = se > 0
+    if varies.sum() < 2:
+        return alpha / 2
+    correlation = covariance[np.ix_(varies, varies)] / np.outer(se[varies], se[varies])
+    variances, axes = np.linalg.eigh(correlation)
+    # The symmetric root, unlike the eigenvectors, moves smoothly with the data.
+    root = (axes * np.sqrt(np.maximum(variances, 0.0))) @ axes.T
+    draws = np.random.default_rng(0).standard_normal((_BAND_DRAWS, len(root))) @ root
+    return min(float(ndtr(-np.quantile(np.abs(draws).max(axis=1), 1 - alpha))), alpha / 2)
