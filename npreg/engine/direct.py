@@ -72,7 +72,7 @@ class DirectSums:
 
     def gradient(self, adjoint: Floats) -> Floats:
         parts = self._sweep(loop.GRADIENT, self._terms, self._values, adjoint)
-        return sum(part for _, part in parts)
+        return np.sum([part for _, part in parts], axis=0)
 
     def transposed(self, adjoint: Floats, terms: Terms) -> Floats:
         result = np.empty((len(self.sources), terms.columns))
@@ -99,8 +99,8 @@ class DirectSums:
         step = -(-tiles // count) * loop.LANES
         slices = [slice(start, start + step) for start in range(0, len(self.targets), step)]
         axes, entries, base, ceiling = self._compiled
-        shared = (axes, entries, base, ceiling + cutoff() / math.log(2), terms.program)
-        shared += (self._source_side, self.sources.boxes)
+        reach = ceiling + cutoff() / math.log(2)
+        shared = axes, entries, base, reach, terms.program, self._source_side, self.sources.boxes
         tasks = [
             partial(
                 _sweep_block, mode, shared, values, terms,

@@ -88,7 +88,7 @@ def working(**changes: Any) -> Iterator[None]:
 
 @contextmanager
 def progress_bar(label: str, total: int | None = None) -> Iterator[Callable[[], object]]:
-    """A function to call after each step. By default the bar shows only on long interactive work."""
+    """A function to call after each step. By default, only long interactive work shows a bar."""
     wanted = current().progress
     if not (wanted or (wanted is None and (sys.stderr.isatty() or "ipykernel" in sys.modules))):
         yield lambda: None

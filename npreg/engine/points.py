@@ -104,7 +104,7 @@ class Points:
 
     @cached_property
     def boxes(self) -> Floats:
-        """Bounding boxes [node, low or high, axis] of a heap whose leaves are blocks of `ordered`."""
+        """Boxes [node, low or high, axis] of a heap whose leaves are blocks of `ordered`."""
         starts = np.arange(0, len(self), BLOCK)
         level = 1 << (len(starts) - 1).bit_length()
         boxes = np.full((2 * level, 2, self.rows.shape[1]), [[np.inf], [-np.inf]])

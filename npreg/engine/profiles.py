@@ -7,6 +7,7 @@ integrals, convolutions and higher orders are derived here instead of tabulated.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -149,7 +150,7 @@ def convolution(kernel: Profile) -> Profile:
     )
 
 
-OPERATORS = {
+OPERATORS: dict[str, Callable[[Profile], Profile]] = {
     "normal": lambda kernel: kernel,
     "derivative": derivative,
     "integral": integral,

@@ -104,7 +104,7 @@ def _grid_seconds(
     """The time to move rows on and off the grid, and to apply the axes' maps."""
     splines = sum(isinstance(axis, SplineAxis) for axis in axes.values())
     per_value = 3 + (0.8 * stencil_points() ** (splines - 1) if splines else 0)
-    moving = (n_sources * terms.columns + n_targets * terms.size) * per_value
+    moving: float = (n_sources * terms.columns + n_targets * terms.size) * per_value
     moving += (n_sources + n_targets) * (3 * len(axes) + 4 * splines) + 1.5e5
     cells, mapping = math.prod(float(axis.sizes[SOURCES]) for axis in axes.values()), 0.0
     for step, axis in enumerate(axes.values(), start=1):

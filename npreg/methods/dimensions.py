@@ -120,7 +120,7 @@ class Continuous:
 
     def smoothed_out(self, value: float) -> bool:
         """Whether the kernel weight varies by under 1% across the data."""
-        return not self.density and value * self.kernel_sd > 7 * np.ptp(self.column)
+        return not self.density and value * self.kernel_sd > 7 * float(np.ptp(self.column))
 
 
 class Categorical:

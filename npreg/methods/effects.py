@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from npreg.common import Floats, Kind
 from npreg.methods.sandwich import Averages, Query, average
 from npreg.methods.smoother import MEAN, Smoother
@@ -23,7 +25,7 @@ def replaced(rows: Floats, axis: int, value: Floats | float) -> Floats:
 
 
 def gradient_query(rows: Floats, axis: int, kind: Kind) -> Query:
-    """np's gradients: a slope; a level less the first level; an ordered level less the one below."""
+    """np's gradients: a slope, a level less the first, or an ordered level less the one below."""
     if kind == "continuous":
         return Query(rows, axis)
     if kind == "unordered":

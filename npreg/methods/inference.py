@@ -43,7 +43,7 @@ class Inference:
     def of_averages(
         self, compute: Callable[[Smoother, Ints | None], Averages]
     ) -> tuple[Averages, Floats, Floats | float]:
-        """Averages, their covariance and degrees of freedom. `compute` is told a resample's rows."""
+        """Averages, covariance and degrees of freedom. `compute` is told a resample's rows."""
         sandwich = self.sandwich
         averages = compute(sandwich.smoother, None)
         cov, df = sandwich.of_averages(averages)

@@ -15,7 +15,7 @@ from npreg.methods.sample import Sample
 
 
 def with_constant(sample: Sample) -> tuple[Floats, float]:
-    """A constant, the sample's covariates and its centred response (the last of `y`); the centre."""
+    """A constant, the covariates and the centred response (the last of `y`); and the centre."""
     columns = np.column_stack([np.ones(len(sample)), sample.y])
     centre = float(np.average(columns[:, -1], weights=sample.weights))
     columns[:, -1] -= centre

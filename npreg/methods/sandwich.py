@@ -194,7 +194,7 @@ class Sandwich:
         return np.array([totals[0], _degrees_of_freedom(totals[1], totals[2])])
 
     def _from_moments(self, query: Query) -> tuple[Floats, Floats] | None:
-        """Linear in the number of rows. The degrees of freedom are a typical 0.7/Σ l² of the fit."""
+        """Linear in the number of rows, with a typical 0.7/Σ l² degrees of freedom."""
         distinct, places, blocks = distinct_blocks(self.smoother, query.rows)
         parts = []
         for block in blocks:

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import minimize
@@ -52,7 +53,7 @@ class Surface:
             for p, pair in zip(self.parameters, self.ranges, strict=True)
         ]
         self.low, self.high = np.sort(ends, axis=1).T
-        self.free = np.flatnonzero(self.low < self.high)
+        self.free: list[int] = np.flatnonzero(self.low < self.high).tolist()
         self.scale = len(criterion.sample) ** (-1 / rate)
         self.seconds = criterion.seconds(self.values(self.start(1.0)))
         self._losses: dict[bytes, float] = {}
@@ -127,7 +128,7 @@ def search(
         with parallel.working(rough=True):
             optima = _explore(stages[0], nmulti, rng)
             advance()
-            for smaller, surface in zip(stages, stages[1:], strict=False):
+            for smaller, surface in pairwise(stages):
                 optima = _carry_up(optima, smaller, surface, thorough=nmulti is not None)
                 advance()
         best = _polish(full, optima)

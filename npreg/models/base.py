@@ -96,7 +96,7 @@ class Results(ABC):
 
     @computes
     def predict(self, new: Any = None) -> pd.Series:
-        """The estimate at each row of `new`, matched by column name; NaN where an input is missing."""
+        """The estimate at each row of `new`, matched by name; NaN where an input is missing."""
         rows, index, complete = self._encode(new)
         values = np.full(len(index), np.nan)
         if len(rows):
@@ -180,7 +180,7 @@ class KernelResults(Results):
 
     def _criterion_name(self) -> str:
         named = (self.options.bwmethod, self.choice.method, *self.problem.criteria)
-        return next(name for name in named if name in self.problem.criteria)
+        return next(name for name in named if name and name in self.problem.criteria)
 
     @computes
     def criterion(self, method: str | None = None) -> float:

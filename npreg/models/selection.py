@@ -98,7 +98,7 @@ def choose(problem: Problem, options: Options, index: pd.Index) -> Choice:
                 choice = replace(choice, sample=sample.with_clusters(sample.twins))
         elif bws is not None:
             choice = Choice(given_values(bws, problem), "given", sample)
-        elif options.bwmethod in problem.rules:
+        elif options.bwmethod and options.bwmethod in problem.rules:
             values = problem.rules[options.bwmethod](sample, problem.dimensions)
             choice = Choice(values, options.bwmethod, sample)
         else:

@@ -40,7 +40,7 @@ class Margins(CoefficientResults):
         return build_summary(self.title, header, [self.summary_frame(alpha)], self.notes)
 
     def contrasts(self, against: str = "first") -> Margins:
-        """Differences from the `"first"` scenario, from the `"previous"`, or among `"all"` pairs."""
+        """Differences from the `"first"` scenario, the `"previous"`, or among `"all"` pairs."""
         check_choice("against", against, ("first", "previous", "all"))
         pairs: list[tuple[int, int]] = []
         for quantity in dict.fromkeys(self.quantities):
