@@ -119,7 +119,7 @@ def _grid_seconds(
 
 
 class GridSums:
-    """Kernel sums on a grid. Sums of weights under `floor` are not accurate enough to use."""
+    """Kernel sums on a grid. A sum of weights that is NaN, or under `floor`, must be redone."""
 
     def __init__(self, kernel: Kernel, sources: Points, targets: Points, plan: Plan) -> None:
         self.kernel, self.plan = kernel, plan
@@ -148,7 +148,7 @@ class GridSums:
             if isinstance(axis, SplineAxis):
                 column, (low, high) = self._targets.points.rows[:, d], axis.core
                 if (low, high) != tuple(self._targets.points.limits[d]):
-                    self.values[(column < low) | (column > high)] = 0
+                    self.values[(column < low) | (column > high), 0] = np.nan
 
     def gradient(self, adjoint: Floats) -> Floats:
         return sum(slopes for _, slopes in self._reverse(adjoint, self._terms, self._grid))  # type: ignore[return-value]

@@ -84,7 +84,7 @@ class Sums:
             floor = floor + self._leave_out(bulk, values)
         else:
             self._parts = [(1, bulk, None)]
-        self._rest_rows = np.flatnonzero(np.abs(self.values[:, 0]) < floor)
+        self._rest_rows = np.flatnonzero(~(np.abs(self.values[:, 0]) >= floor))
         if len(rows := self._rest_rows):
             groups = pairs.groups and (pairs.groups[0], pairs.groups[1][rows])
             self._rest = DirectSums(kernel, pairs.sources, pairs.targets.take(rows), groups)

@@ -8,6 +8,7 @@ import pytest
 from npreg.engine import parallel, profiles, separable, sums
 from npreg.engine.axes import Smooth, Table, Terms, plain_terms
 from npreg.engine.categorical import level_table
+from npreg.engine.direct import DirectSums
 from npreg.engine.points import Points
 from npreg.engine.sums import Pairs, Sums, pair_weights
 
@@ -170,6 +171,23 @@ def test_kernels_and_operators(route, family, order, operator):
     rng, points, kernel, values = problem(3, ["skewed"], profile)
     terms = local_linear_terms(1) if operator == "normal" else plain_terms(2)
     check(rng, points, kernel, values, terms, "row")
+
+
+@pytest.mark.parametrize("shapes", [["normal", "skewed"], ["heavy", "heavy"], ["outlying", "tied"]])
+@pytest.mark.parametrize("leave_out", ["none", "row", "cluster"])
+def test_the_cost_models_own_choice_equals_the_direct_route_on_many_rows(shapes, leave_out):
+    rng, points, kernel, values = problem(8, shapes, profiles.kernel_profile("gaussian"), n=15_000)
+    kernel[:2] = [replace(axis, bandwidth=0.1, unit=0.1) for axis in kernel[:2]]
+    clusters = rng.integers(0, 500, len(points)) if leave_out == "cluster" else None
+    pairs = Pairs(points, points) if leave_out == "none" else Pairs.leave_out(points, clusters)
+    terms = local_linear_terms(2)
+    ours = Sums(pairs, kernel, values, terms)
+    direct = DirectSums(kernel, points, points, pairs.groups)
+    direct.add_up(values, terms)
+    found = ours.values * np.exp(ours.log_scale - direct.log_scale)[:, None]
+    error = np.abs(found - direct.values).max(axis=1)
+    assert ours._parts[0][1].plan is not None
+    assert (error <= 1e-8 * np.abs(direct.values).max(axis=1)).all()
 
 
 def test_linear_regressor_keeps_its_moments(route):
