@@ -20,3 +20,7 @@ def undersmoothed(values: Floats, rows: float, dimensions: Sequence[Dimension]) 
     best = rate(dimensions)
     factor = rows ** (1 / best - 1 / (best - 1.5))
     return values * np.where(is_continuous(dimensions), factor, factor**2)
+
+
+DENSITY_RULES = {"normal-reference": normal_reference}
+REGRESSION_RULES = {"normal-reference": normal_reference}
