@@ -6,6 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, wraps
+from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
@@ -18,9 +19,11 @@ from npreg.engine.axes import Axis, peak
 from npreg.engine.sums import Sums
 from npreg.methods.dimensions import product_kernel
 from npreg.models.options import Options
+from npreg.models.plotting import Plots
 from npreg.models.selection import Choice, Problem, describe
 from npreg.results.bandwidth import Bandwidth
 from npreg.results.prediction import Pointwise, Prediction
+from npreg.results.r_script import r_script
 from npreg.results.tables import build_summary
 
 if TYPE_CHECKING:
@@ -41,7 +44,7 @@ def computes(method: Method) -> Method:
     return cast(Method, wrapper)
 
 
-class Results(ABC):
+class Results(Plots, ABC):
     """A fitted model. Everything past the search is computed when first asked for.
 
     A subclass gives its estimate and intervals at complete, coded rows of `block`.
@@ -131,6 +134,13 @@ class Results(ABC):
         check_fraction("alpha", alpha)
         with parallel.working(n_jobs=self.options.n_jobs, progress=self.options.progress):
             return build_summary(self.title, self._header(), self._tables(alpha), self._notes())
+
+    def to_r_script(self, data_path: str | PathLike[str] | None = None) -> str:
+        """R source that makes the same estimate with np. Writing it needs no R.
+
+        The script holds the data, unless `data_path` names a CSV file of your table to read.
+        """
+        return r_script(self, data_path)
 
     def _header(self) -> Header:
         dataset = self.dataset

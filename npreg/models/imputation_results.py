@@ -9,6 +9,7 @@ import pandas as pd
 from npreg.common import Floats, check_choice
 from npreg.methods.imputation import Imputation, Settings, effective_size, predict, uncovered
 from npreg.models.imputation_data import SurveyData
+from npreg.results import plots
 from npreg.results.coefficients import CoefficientResults, Estimates
 from npreg.results.tables import build_summary
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 BALANCE_ROWS = 12  # shown in the summary
 LEAST_REPRESENTED = 0.95
-PLOTTED_ROWS = 4000
 
 
 class ImputationResults(CoefficientResults):
@@ -286,19 +286,15 @@ class ImputationResults(CoefficientResults):
 
         `ax` is a pair of axes, or one for the values alone. Over 4,000 rows, a sample is drawn.
         """
-        import matplotlib.pyplot as plt
-
         data = self.plot_data(term)
-        data = data.sample(min(len(data), PLOTTED_ROWS), random_state=0)
-        if ax is None:
-            ax = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")[1]
-        axes, x, seen = np.ravel(ax)[:2], data["covariate"], data["observed"].to_numpy()
+        data = data.iloc[plots.thinned(len(data))]
+        axes = plots.panel_grid(2 if ax is None else min(np.size(ax), 2), ax)
+        x, seen = data["covariate"], data["observed"].to_numpy()
         if isinstance(x.dtype, pd.CategoricalDtype):
             for panel in axes:
-                labels = map(str, x.cat.categories)
-                panel.set_xticks(range(len(x.cat.categories)), labels, parse_math=False)
-            x = x.cat.codes + np.linspace(-0.15, 0.15, len(x)) + np.where(seen, -0.17, 0.17)
-        style = {"s": 12, "linewidths": 0, "alpha": 0.7}
+                plots.level_ticks(panel, list(x.cat.categories))
+            x = plots.jittered(x.cat.codes + np.where(seen, -0.17, 0.17))
+        style: dict[str, Any] = {"s": 12, "linewidths": 0, "alpha": 0.7}
         axes[0].scatter(x[seen], data["value"][seen], c="0.6", label="Observed", **style)
         axes[0].scatter(
             x[~seen], data["value"][~seen], c="C3", marker="D", label="Imputed", **style
@@ -306,9 +302,7 @@ class ImputationResults(CoefficientResults):
         axes[0].legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 0.98))
         if len(axes) == 2:
             axes[1].scatter(x[seen], data["response_weight"][seen], c="C0", **style)
-            axes[1].axhline(1, color="0.6", linewidth=0.8, linestyle="--")
+            plots.reference_line(axes[1], 1)
         for panel, label in zip(axes, [self.response_name, "Response weight"], strict=False):
-            panel.set_xlabel(term or self._source.block.names[0], parse_math=False)
-            panel.set_ylabel(label, parse_math=False)
-            panel.spines[["top", "right"]].set_visible(False)
-        return axes[0].figure
+            plots.label(panel, term or self._source.block.names[0], label)
+        return plots.figure_of(axes[0])

@@ -17,6 +17,7 @@ from npreg.methods.inference import Inference
 from npreg.methods.sandwich import Averages, Query, Sandwich, answer, average, evaluate
 from npreg.methods.smoother import MEAN, Smoother
 from npreg.models.base import Header, Results, computes, warn_if_undefined
+from npreg.models.plotting import PlotKind, gradient_panels, residual_panels
 from npreg.results.coefficients import CoefficientResults, Estimates
 from npreg.results.margins import Margins
 from npreg.results.prediction import Pointwise, Prediction, Predictions
@@ -26,6 +27,13 @@ MOST_ESTIMATES = 300
 
 class RegressionResults(Results):
     """Residuals and goodness of fit, for a model of a numeric response's mean."""
+
+    def _plot_kinds(self) -> dict[str, PlotKind]:
+        return super()._plot_kinds() | {"residuals": residual_panels}
+
+    @property
+    def _observed(self) -> Floats:
+        return self.dataset.response.values[:, 0]
 
     @property
     def resid(self) -> pd.Series:
@@ -85,7 +93,7 @@ class SmootherResults(RegressionResults, CoefficientResults):
         plain = variance if inference is self._plain else self._plain.at_points(query)[0]
         defined = np.where(np.isnan(mean + corrected), np.nan, 1.0)
         estimates = defined * [np.sqrt(plain), corrected, np.sqrt(variance)]
-        return Pointwise(mean, *estimates, df, partial(inference.covariance, query))  # type: ignore[call-arg, arg-type]
+        return Pointwise(mean, *estimates, df, partial(inference.covariance, query))  # type: ignore[call-arg]
 
     @cached_property
     @computes
@@ -145,6 +153,9 @@ class SmootherResults(RegressionResults, CoefficientResults):
     def _gradient(self, axis: int, rows: Floats) -> Pointwise:
         return self._intervals(gradient_query(rows, axis, self.block.variables[axis].kind))
 
+    def _plot_kinds(self) -> dict[str, PlotKind]:
+        return super()._plot_kinds() | {"gradient": gradient_panels}
+
     def _positions(self, option: str, terms: str | Sequence[str] | None) -> list[int]:
         names = self.block.names
         chosen = names if terms is None else [terms] if isinstance(terms, str) else list(terms)
@@ -189,7 +200,7 @@ class SmootherResults(RegressionResults, CoefficientResults):
         dydx
             True for the effect of every term, or the terms wanted.
         """
-        effects = self._effects(None if dydx is True else dydx) if dydx else {}  # type: ignore[arg-type]
+        effects = self._effects(None if dydx is True else dydx) if dydx else {}
         scenarios, (groups, labels) = self._scenarios(at or {}), self._groups(over)
         cells = list(product(scenarios, effects or [""], groups))
         if len(cells) > MOST_ESTIMATES:
