@@ -110,8 +110,8 @@ class SplineAxis:
         if not profile.cumulative:
             self.half_band = min(self.half_band, math.ceil(reach))
 
-    def ruler(self, side: int) -> tuple[float, float, float]:
-        return self.core[0] + self.first[side] * self.spacing, 1 / self.spacing, self.last[side]
+    def ruler(self, side: int) -> tuple[float, float, float, float]:
+        return self.core[0], 1 / self.spacing, self.first[side], self.last[side]
 
     def nanoseconds(self, lines: float) -> float:
         band = min(2 * self.half_band + _BAND_BLOCK, self.sizes[SOURCES])

@@ -17,6 +17,13 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 _FUSE = ["contract"]
 
 
+inlined = numba.njit(
+    error_model="numpy", fastmath=set(_FUSE), forceinline=True, no_cpython_wrapper=True,
+    no_cfunc_wrapper=True, _nrt=False,
+)  # fmt: skip
+"""For a compiled function's helpers, which allocate nothing and so need count no references."""
+
+
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile without the GIL, and cache on disk wherever numba may write."""
     jitted = numba.njit(nogil=True, error_model="numpy", fastmath=set(_FUSE))(function)

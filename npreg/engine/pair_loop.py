@@ -16,6 +16,7 @@ from npreg.engine.lanes import (
     absolute,
     compiled,
     if_less,
+    inlined,
     largest,
     maximum,
     power_of_two,
@@ -26,7 +27,8 @@ from npreg.engine.lanes import (
 )
 
 LANES = 32
-BLOCK = 16
+BLOCK = 16  # sources at a time: their weights and offsets stay in the first-level cache
+LEAF = 64  # sources in the smallest bounding box
 load, fill = vectors_of(LANES)
 
 SUMS, GRADIENT, TRANSPOSED, WEIGHTS = range(4)  # what a sweep computes
@@ -54,7 +56,7 @@ class Side(NamedTuple):
     groups: Floats
 
 
-@compiled
+@inlined
 def _exp2(exponent: Any) -> Any:
     whole = rounded(exponent)
     rest = exponent - whole
@@ -64,7 +66,7 @@ def _exp2(exponent: Any) -> Any:
     return if_less(exponent, -200.0, 0.0, value * power_of_two(whole))
 
 
-@compiled
+@inlined
 def _polynomial(axis: Any, which: int, at: Any) -> Any:
     value = fill(0.0)
     for degree in range(axis.lengths[which] - 1, -1, -1):
@@ -72,7 +74,7 @@ def _polynomial(axis: Any, which: int, at: Any) -> Any:
     return value
 
 
-@compiled
+@inlined
 def _shape(axis: Any, which: int, u: Any) -> Any:
     """One of an axis's functions of u, less whatever the exponent carries."""
     bound = min(axis.support, 1e3)
@@ -91,7 +93,7 @@ def _shape(axis: Any, which: int, u: Any) -> Any:
     return value * bell + if_less(u, 0.0, tail, 1.0 - tail)
 
 
-@compiled
+@inlined
 def _ratio(axis: Any, which: int, u: Any) -> Any:
     value = _shape(axis, VALUE, u)
     return if_less(0.0, absolute(value), _shape(axis, which, u) / value, 0.0)
@@ -106,7 +108,7 @@ def _scratch(first: int, second: int) -> Floats:
     return raw[start : start + size].reshape(first, second, LANES)
 
 
-@compiled
+@inlined
 def _within_reach(axes: Any, tile: Floats, boxes: Floats, node: int, floor: Any) -> bool:
     """Whether any source in a box can have an exponent above `floor` at any target."""
     for d in range(len(axes)):
@@ -121,7 +123,7 @@ def _within_reach(axes: Any, tile: Floats, boxes: Floats, node: int, floor: Any)
     return largest(0.0 - floor) > 0
 
 
-@compiled
+@inlined
 def _distance(axes: Any, tile: Floats, boxes: Floats, node: int) -> float:
     distance = 0.0
     for d in range(len(axes)):
@@ -132,7 +134,7 @@ def _distance(axes: Any, tile: Floats, boxes: Floats, node: int) -> float:
     return distance
 
 
-@compiled
+@inlined
 def _weigh_axis(
     axis: Any, d: int, sources: Side, start: int, count: int, tile: Floats, tables: Floats,
     work: Floats, offsets: Floats,
@@ -170,7 +172,7 @@ def _weigh_axis(
                 store(offsets, (d, j), offset)
 
 
-@compiled
+@inlined
 def _slope_of_axis(
     axis: Any, d: int, sources: Side, start: int, count: int, tile: Floats, tables: Floats,
     work: Floats,
@@ -195,7 +197,7 @@ def _slope_of_axis(
     return slope
 
 
-@compiled
+@inlined
 def _apply_terms(
     mode: int, program: Ints, values: Floats, start: int, count: int, products: Floats,
     offsets: Floats, terms: Floats, work: Floats,
@@ -207,14 +209,18 @@ def _apply_terms(
     """
     for m in range(len(program)):
         depth, d, first, width = program[m, 0], program[m, 1], program[m, 2], program[m, 3]
-        if depth:
+        # Products that are read only once are cheaper to form in passing than to store.
+        stored = not depth or width > 2 or (m + 1 < len(program) and program[m + 1, 0] > depth)
+        if depth and stored:
             for j in range(count):
                 store(products, (depth, j), load(products, (depth - 1, j)) * load(offsets, (d, j)))
         for c in range(0, width, 2):
             both = c + 1 < width
             one, two = load(terms, (0, first + c)), load(terms, (0, first + c + 1))
             for j in range(count):
-                product = load(products, (depth, j))
+                product = load(products, (depth - (not stored), j))
+                if not stored:
+                    product *= load(offsets, (d, j))
                 if mode == SUMS:
                     one += product * values[start + j, c]
                     if both:
@@ -232,7 +238,7 @@ def _apply_terms(
             store(terms, (0, first + c + 1), two)
 
 
-@compiled
+@inlined
 def _load_tile(
     axes: Any, entries: Floats, targets: Side, first: int, tile: Floats, tables: Floats
 ) -> None:
@@ -269,8 +275,9 @@ def sweep(
         levels += axes[d].levels
         general |= axes[d].kind == GENERAL
     tile, tables, terms = _scratch(4, n_axes), _scratch(2, levels), _scratch(1, n_terms + 2)
-    work, products = _scratch(2, BLOCK), _scratch(depth + 1, BLOCK)
-    offsets, slopes = _scratch(n_axes if depth else 0, BLOCK), _scratch(1, n_axes)
+    # The spare row keeps buffers from lying exactly 4 KiB apart, which stalls loads.
+    work, products = _scratch(2, BLOCK + 1), _scratch(depth + 1, BLOCK + 1)
+    offsets, slopes = _scratch(n_axes if depth else 0, BLOCK + 1), _scratch(1, n_axes)
     stack = np.zeros(64, np.int64)
 
     for first in range(0, len(targets.rows), LANES):
@@ -297,36 +304,39 @@ def sweep(
                 height += 2
                 continue
 
-            start = (node - leaves) * BLOCK
-            count = min(BLOCK, len(sources.rows) - start)
-            for j in range(count):
-                other = sources.groups[start + j] if len(sources.groups) else -1.0
-                store(work, (0, j), if_less(0.0, absolute(group - other), base, NOTHING))
-                if general:
-                    store(work, (1, j), fill(1.0))
-            for d in range(n_axes):
-                _weigh_axis(axes[d], d, sources, start, count, tile, tables, work, offsets)
-            if mode == SUMS:
-                # Keep each target's largest weight near 1, so that none underflows.
-                top = scale
+            end = min((node - leaves + 1) * LEAF, len(sources.rows))
+            for start in range((node - leaves) * LEAF, end, BLOCK):
+                count = min(BLOCK, end - start)
                 for j in range(count):
-                    top = maximum(load(work, (0, j)), top)
-                if largest(top - scale) > 4:
-                    shrink, scale = _exp2(scale - rounded(top)), rounded(top)
-                    for t in range(n_terms):
-                        store(terms, (0, t), load(terms, (0, t)) * shrink)
-            for j in range(count):
-                weight = _exp2(load(work, (0, j)) - scale)
-                store(products, (0, j), weight * load(work, (1, j)) if general else weight)
-                store(work, (0, j), fill(0.0))
-            _apply_terms(mode, program, values, start, count, products, offsets, terms, work)
-            if mode == GRADIENT:
+                    other = sources.groups[start + j] if len(sources.groups) else -1.0
+                    store(work, (0, j), if_less(0.0, absolute(group - other), base, NOTHING))
+                    if general:
+                        store(work, (1, j), fill(1.0))
                 for d in range(n_axes):
-                    slope = _slope_of_axis(axes[d], d, sources, start, count, tile, tables, work)
-                    store(slopes, (0, d), load(slopes, (0, d)) + slope)
-            elif mode == WEIGHTS:
+                    _weigh_axis(axes[d], d, sources, start, count, tile, tables, work, offsets)
+                if mode == SUMS:
+                    # Keep each target's largest weight near 1, so that none underflows.
+                    top = scale
+                    for j in range(count):
+                        top = maximum(load(work, (0, j)), top)
+                    if largest(top - scale) > 4:
+                        shrink, scale = _exp2(scale - rounded(top)), rounded(top)
+                        for t in range(n_terms):
+                            store(terms, (0, t), load(terms, (0, t)) * shrink)
                 for j in range(count):
-                    store(out, (start + j, first), load(work, (0, j)))
+                    weight = _exp2(load(work, (0, j)) - scale)
+                    store(products, (0, j), weight * load(work, (1, j)) if general else weight)
+                    store(work, (0, j), fill(0.0))
+                _apply_terms(mode, program, values, start, count, products, offsets, terms, work)
+                if mode == GRADIENT:
+                    for d in range(n_axes):
+                        slope = _slope_of_axis(
+                            axes[d], d, sources, start, count, tile, tables, work
+                        )
+                        store(slopes, (0, d), load(slopes, (0, d)) + slope)
+                elif mode == WEIGHTS:
+                    for j in range(count):
+                        store(out, (start + j, first), load(work, (0, j)))
 
         if mode == SUMS:
             store(terms, (0, n_terms + 1), if_less(NOTHING / 4, scale, scale, 0.0))

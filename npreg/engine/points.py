@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from npreg.common import Floats, Ints
-from npreg.engine.pair_loop import BLOCK
+from npreg.engine.pair_loop import LEAF
 
 _SKETCH_ROWS = 4096
 
@@ -105,7 +105,7 @@ class Points:
     @cached_property
     def boxes(self) -> Floats:
         """Boxes [node, low or high, axis] of a heap whose leaves are blocks of `ordered`."""
-        starts = np.arange(0, len(self), BLOCK)
+        starts = np.arange(0, len(self), LEAF)
         level = 1 << (len(starts) - 1).bit_length()
         boxes = np.full((2 * level, 2, self.rows.shape[1]), [[np.inf], [-np.inf]])
         for side, extreme in enumerate((np.minimum, np.maximum)):

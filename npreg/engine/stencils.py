@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npreg.common import Floats, Ints
-from npreg.engine.lanes import compiled, store, total, vectors_of
+from npreg.engine.lanes import compiled, inlined, store, total, vectors_of
 
 WIDEST = 16
 load, fill = vectors_of(WIDEST)
@@ -15,7 +15,8 @@ class Placement(NamedTuple):
     """Where rows fall on a flat grid whose last one to three axes are B-spline axes.
 
     `cells` is each row's flat position over the exact axes, or empty if there are none.
-    Each spline axis has (column, stride) in `layout` and (origin, 1/spacing, last) in `rulers`.
+    Each spline axis has (column, stride) in `layout` and (origin, 1/spacing, first, last) in
+    `rulers`: both sides share the origin, so that they round alike.
     `spline[k]` holds the k-th Horner coefficient of the weights across a stencil.
     """
 
@@ -26,7 +27,7 @@ class Placement(NamedTuple):
     spline: Floats
 
 
-@compiled
+@inlined
 def _stencil(spline: Floats, fraction: float) -> Any:
     weights = load(spline, 0)
     for k in range(1, len(spline)):
@@ -52,8 +53,8 @@ def transfer(
         i = order[visit] if len(order) else visit
         corner, inner = cells[i] if len(cells) else 0, fill(0.0)
         for d in range(n_axes):
-            position = (rows[i, layout[d, 0]] - rulers[d, 0]) * rulers[d, 1]
-            position = min(max(position, 0.0), rulers[d, 2])
+            position = (rows[i, layout[d, 0]] - rulers[d, 0]) * rulers[d, 1] - rulers[d, 2]
+            position = min(max(position, 0.0), rulers[d, 3])
             node = int(position)
             corner += node * layout[d, 1]
             inner = _stencil(spline, position - node)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -22,7 +23,7 @@ from npreg.methods.criterion import Criterion, CriterionFactory
 from npreg.methods.sample import Sample
 
 _SCAN_ROWS = 600
-_LOOSE, _TIGHT = 1e-5, 1e-10  # gains per step, relative to the criterion, at which descents stop
+_LOOSE, _TIGHT = 1e-5, 1e-9  # gains per step, relative to the criterion, at which descents stop
 
 
 @dataclass(frozen=True)
@@ -262,6 +263,8 @@ def _descend(surface: Surface, point: Floats, tolerance: float, step: float = 0.
         nonlocal best
         if (trial == point).all():
             return 0.0, scale * first_slope
+        if np.abs(trial - best.point).max() < math.sqrt(tolerance) / 2:
+            raise StopIteration  # a step this short cannot gain the tolerance
         loss, gradient = surface.evaluate(trial)
         if loss < best.loss:
             best = Optimum(loss, trial.copy())
@@ -272,8 +275,12 @@ def _descend(surface: Surface, point: Floats, tolerance: float, step: float = 0.
     least_gain = scale * tolerance * surface.unit(first_loss)
     options = {"ftol": least_gain, "gtol": least_gain, "maxfun": 300, "maxls": 8, "maxcor": 20}
     bounds = list(zip(surface.low, surface.high, strict=True))
-    result = minimize(objective, point, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return Optimum(best.loss, best.point, converged=result.status != 1)
+    with suppress(StopIteration):
+        run = minimize(
+            objective, point, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
+        return Optimum(best.loss, best.point, converged=run.status != 1)
+    return best
 
 
 def _compass(surface: Surface, best: Optimum, step: float, least_step: float) -> Optimum:

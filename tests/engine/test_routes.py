@@ -173,7 +173,7 @@ def test_kernels_and_operators(route, family, order, operator):
     check(rng, points, kernel, values, terms, "row")
 
 
-@pytest.mark.parametrize("shapes", [["normal", "skewed"], ["heavy", "heavy"], ["outlying", "tied"]])
+@pytest.mark.parametrize("shapes", [["normal", "skewed"], ["heavy", "tied"], ["outlying", "tied"]])
 @pytest.mark.parametrize("leave_out", ["none", "row", "cluster"])
 def test_the_cost_models_own_choice_equals_the_direct_route_on_many_rows(shapes, leave_out):
     rng, points, kernel, values = problem(8, shapes, profiles.kernel_profile("gaussian"), n=15_000)
