@@ -3,11 +3,13 @@
 from npreg.models.density import npudens
 from npreg.models.imputation import krr_impute
 from npreg.models.kernel_sum import npksum
+from npreg.models.kernels import kernel_properties
 from npreg.models.regression import npreg
 from npreg.results.bandwidth import Bandwidth
 
 __all__ = [
     "Bandwidth",
+    "kernel_properties",
     "krr_impute",
     "npksum",
     "npreg",

@@ -22,7 +22,8 @@ class Smooth:
     """A continuous axis, with weight f((x − X)/h) and no factor 1/h.
 
     Its offset is (X − x)/unit, or with `score` f′/f, which turns the kernel into its
-    derivative. `at_target` or `at_source` maps a coordinate to a multiplier of h.
+    derivative. `at_target` or `at_source` maps a coordinate to a multiplier of h; the weight is
+    divided by that multiplier `dilution` times, so that a wider kernel can keep its mass.
     """
 
     profile: Profile
@@ -31,6 +32,7 @@ class Smooth:
     score: bool = False
     at_target: Callable[[Floats], Floats] | None = None
     at_source: Callable[[Floats], Floats] | None = None
+    dilution: int = 0
 
     @property
     def peak(self) -> float:
@@ -54,10 +56,12 @@ class Smooth:
             stretch = stretch * self.at_source(sources)
         u = (targets[:, None] - sources) / (self.bandwidth * stretch)
         scale = self.term_scale(power) * (1.0 if self.score else stretch**power)
-        return self.term(power, slope)(u) * scale
+        if self.score and power and self.at_source:  # no caller can divide by a source's own h
+            scale = scale / self.at_source(sources)
+        return self.term(power, slope)(u) * (scale / stretch**self.dilution)
 
     def squared(self) -> Smooth:
-        return replace(self, profile=profiles.squared(self.profile))
+        return replace(self, profile=profiles.squared(self.profile), dilution=2 * self.dilution)
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,8 @@ def own_weight(kernel: Kernel, rows: Floats) -> Floats:
             weight *= axis.weights.diagonal()[column.astype(int)]
         else:
             weight *= _at_zero(axis.profile)
+            for local in filter(None, (axis.at_target, axis.at_source)):
+                weight /= local(column) ** axis.dilution
     return weight
 
 

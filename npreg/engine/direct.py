@@ -62,13 +62,23 @@ class DirectSums:
         self._scales = np.zeros(len(targets))
 
     def add_up(self, values: Floats, terms: Terms) -> None:
-        self._values, self._terms = values.take(self.sources.order, axis=0), terms
+        self._values, self._terms = self._diluted(values.take(self.sources.order, axis=0)), terms
         self._seconds = direct_seconds(self.kernel, self.sources, self.targets, terms)
         self.values = np.empty((len(self.targets), terms.size))
         self.log_scale = np.empty(len(self.targets))
         for rows, (sums, scales) in self._sweep(loop.SUMS, terms, self._values, None):
             self.values[self.targets.order[rows]], self._scales[rows] = sums, scales
-        self.log_scale[self.targets.order] = self._scales * math.log(2)
+        self.log_scale[self.targets.order] = self._scales * math.log(2) + self._target_dilution
+
+    @property
+    def _target_dilution(self) -> Floats | float:
+        return _log_dilution(self.kernel, self._target_side)
+
+    def _diluted(self, by_source: Floats) -> Floats:
+        """Columns of the ordered sources, times the factor that their own bandwidths give them."""
+        if not len(self._source_side.stretch):
+            return by_source
+        return by_source * np.exp(_log_dilution(self.kernel, self._source_side)).reshape(-1, 1)
 
     def gradient(self, adjoint: Floats) -> Floats:
         parts = self._sweep(loop.GRADIENT, self._terms, self._values, adjoint)
@@ -77,14 +87,14 @@ class DirectSums:
     def transposed(self, adjoint: Floats, terms: Terms) -> Floats:
         result = np.empty((len(self.sources), terms.columns))
         parts = self._sweep(loop.TRANSPOSED, terms, _NO_ROWS, adjoint)
-        result[self.sources.order] = sum(part for _, part in parts)
+        result[self.sources.order] = self._diluted(sum(part for _, part in parts))
         return result
 
     def weights(self, adjoint: Floats, values: Floats, terms: Terms, log_scale: Floats) -> Floats:
-        self._scales = log_scale[self.targets.order] / math.log(2)
+        self._scales = (log_scale[self.targets.order] - self._target_dilution) / math.log(2)
         self._seconds = direct_seconds(self.kernel, self.sources, self.targets, terms)
         result = np.empty((len(self.sources), len(self.targets)))
-        ordered = values.take(self.sources.order, axis=0)
+        ordered = self._diluted(values.take(self.sources.order, axis=0))
         blocks = [block for _, block in self._sweep(loop.WEIGHTS, terms, ordered, adjoint)]
         columns = np.argsort(self.targets.order)
         result[self.sources.order] = np.hstack(blocks).take(columns, axis=1)
@@ -135,6 +145,12 @@ def _side(kernel: Kernel, points: Points, which: str, groups: Ints | None) -> lo
             stretch[:, d] = local(points.ordered[:, d])
     labels = _NO_GROUPS if groups is None else groups[points.order].astype(float)
     return loop.Side(points.ordered, stretch, labels)
+
+
+def _log_dilution(kernel: Kernel, side: loop.Side) -> Floats | float:
+    if not len(side.stretch):
+        return 0.0
+    return np.log(side.stretch) @ np.array([-getattr(axis, "dilution", 0) for axis in kernel])
 
 
 def _plain_gaussian(axis: Smooth) -> bool:

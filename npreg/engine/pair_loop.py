@@ -168,7 +168,7 @@ def _weigh_axis(
                 store(work, (0, j), if_less(absolute(gap), radius * stretch, exponent, NOTHING))
             store(work, (1, j), load(work, (1, j)) * _shape(axis, VALUE, u))
             if wanted:
-                offset = _ratio(axis, DERIVATIVE, u) if axis.score else gap * per_unit
+                offset = _ratio(axis, DERIVATIVE, u) / stretch if axis.score else gap * per_unit
                 store(offsets, (d, j), offset)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from npreg.common import Floats, Ints
 from npreg.methods.criterion import CriterionFactory
 from npreg.methods.dimensions import Continuous, Dimension, is_continuous, rate
+from npreg.methods.neighbours import Neighbours
 from npreg.methods.sample import Sample
 from npreg.methods.search import Selection
 
@@ -47,7 +48,8 @@ def dominant_rows(
     """The few rows, if any, without which likelihood cross-validation would halve some h."""
     criterion = factory(sample)
     losses = criterion.row_losses(values)
-    if losses is None or len(sample) < 10:
+    local = any(isinstance(each, Neighbours) for each in criterion.dimensions)  # h adapts already
+    if losses is None or local or len(sample) < 10:
         return None
     # At the optimum the squared distances add up to about n, so such a row holds much of n.
     extreme = sample.weights * (losses - np.median(losses)) > max(3, 0.05 * len(sample))

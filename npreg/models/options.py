@@ -12,6 +12,7 @@ from npreg.results.bandwidth import Bandwidth
 KERNEL_OPTIONS = ("bwtype", "ckertype", "ckerorder", "ukertype", "okertype")
 DATA_OPTIONS = ("weights", "cluster", "missing")
 MOST_DRAWS = 100_000
+_WITH_NEIGHBOURS = ("npreg", "npudens")
 
 
 class SharedOptions(TypedDict, total=False):
@@ -123,4 +124,23 @@ def read_options(
     if given.get("cov_type") == "asymptotic" and given.get("cluster") is not None:
         raise ValueError("cov_type='asymptotic' assumes independent rows, so it takes no cluster.")
     data_arguments = {name: given.pop(name) for name in DATA_OPTIONS if name in given}
-    return Options(**given, own=own), data_arguments
+    options = Options(**given, own=own)
+    if options.bwtype != "fixed":
+        _check_neighbours(function, options)
+    return options, data_arguments
+
+
+def _check_neighbours(function: str, options: Options) -> None:
+    """Refuse nearest neighbours wherever only a fixed bandwidth has a meaning."""
+    bwtype = f"bwtype={options.bwtype!r}"
+    if function not in _WITH_NEIGHBOURS:
+        raise ValueError(
+            f"{function} takes only bwtype='fixed'; {bwtype} is for {', '.join(_WITH_NEIGHBOURS)}."
+        )
+    if options.bwmethod is not None and not str(options.bwmethod).startswith("cv."):
+        raise ValueError(
+            f"{bwtype} needs a number of neighbours, which bwmethod={options.bwmethod!r} does not "
+            "give. Use cross-validation, or give bws."
+        )
+    if options.own.get("bounds") or options.own.get("bwmatrix") == "covariance":
+        raise ValueError(f"bounds and bwmatrix need bwtype='fixed', not {bwtype}.")

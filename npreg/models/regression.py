@@ -13,7 +13,7 @@ from npreg.data import Block, build_dataset, collinear_columns
 from npreg.methods.correction import corrected_smoother
 from npreg.methods.local import MOST_COLUMNS, Column, polynomial_columns
 from npreg.methods.regression import CorrectedAic, LeastSquaresCV
-from npreg.methods.rules import normal_reference
+from npreg.methods.rules import REGRESSION_RULES
 from npreg.methods.smoother import LocalSmoother, local_size
 from npreg.models.base import Header, KernelResults, computes
 from npreg.models.options import Options, SharedOptions, read_options
@@ -67,13 +67,15 @@ def npreg(
     criteria = {"cv.ls": LeastSquaresCV, "cv.aic": CorrectedAic}
     if checked.bwmethod == "cv.aic" and dataset.clusters is not None:
         raise ValueError("bwmethod='cv.aic' assumes independent rows. With cluster, use 'cv.ls'.")
+    if checked.bwmethod == "plugin" and local_degree(checked) != 1:
+        raise ValueError("bwmethod='plugin' is derived for local linear fits. Add regtype='ll'.")
     problem = Problem(
         "npreg",
         block.variables,
         make_dimensions(dataset, block.variables, block.values, checked, density=False),
         make_sample(dataset, block.variables, block.values, dataset.response.values),
         {name: partial(criterion, columns=columns) for name, criterion in criteria.items()},
-        {"normal-reference": normal_reference},
+        REGRESSION_RULES,
         wide={0: "smoothed out", 1: "linear"}.get(local_degree(checked), "polynomial"),
     )
     choice = choose(problem, checked, dataset.index)

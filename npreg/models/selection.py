@@ -15,6 +15,7 @@ from npreg.engine.points import Points
 from npreg.methods import guards
 from npreg.methods.criterion import Criterion
 from npreg.methods.dimensions import Categorical, Continuous, Dimension, is_continuous, rate
+from npreg.methods.neighbours import Neighbours
 from npreg.methods.rules import undersmoothed
 from npreg.methods.sample import Sample
 from npreg.methods.search import search
@@ -70,8 +71,11 @@ def make_dimensions(
     weights, dimensions = dataset.weights if dataset.weighted else None, []  # type: ignore[var-annotated]
     for variable, column in zip(variables, x.T, strict=True):
         if variable.kind == "continuous":
+            smoothing = column, weights, options.ckertype, options.ckerorder, density
             dimensions.append(
-                Continuous(column, weights, options.ckertype, options.ckerorder, density)
+                Continuous(*smoothing)
+                if options.bwtype == "fixed"
+                else Neighbours(*smoothing, adaptive=options.bwtype == "adaptive_nn")
             )
             continue
         if variable.kind == "unordered":
