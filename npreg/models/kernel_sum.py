@@ -6,9 +6,10 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from npreg.common import check_choice
+from npreg.common import Floats, check_choice
 from npreg.data import as_frame, build_dataset
 from npreg.engine import parallel
+from npreg.engine.axes import Axis, Smooth
 from npreg.engine.profiles import OPERATORS
 from npreg.engine.sums import Sums
 from npreg.models.options import DATA_OPTIONS, KERNEL_OPTIONS, SharedOptions, read_options
@@ -37,7 +38,7 @@ def npksum(
     at
         The rows x; by default the sample's own.
     operator
-        ``"normal"``, ``"derivative"`` (in u = (x − X)/h), ``"integral"`` or ``"convolution"``:
+        ``"normal"``, ``"derivative"`` or ``"integral"`` (in x, as in np), or ``"convolution"``:
         one for all terms, one for each, or a dict for some.
     leave_one_out
         Leave each row, or with `cluster` its cluster, out of its own sum.
@@ -85,11 +86,26 @@ def npksum(
             sample.held_out if leave_one_out else sample.at(rows if at is None else rows[complete])
         )
         weighted = sample.weights[:, None] * np.column_stack([np.ones(len(sample)), columns])
+        per_target, per_source = _chain_rule(kernel, operators, rows[complete], block.values)
         with parallel.working(n_jobs=checked.n_jobs, progress=checked.progress):
-            result[complete] = Sums(pairs, kernel, weighted).absolute[:, 1:]
+            sums = Sums(pairs, kernel, weighted * per_source).absolute
+        result[complete] = sums[:, 1:] * per_target
     if table is not None and several:
         return pd.DataFrame(result, index, table.columns)
     return pd.Series(result[:, 0], index)
+
+
+def _chain_rule(
+    kernel: Sequence[Axis], operators: Sequence[str], targets: Floats, sources: Floats
+) -> tuple[Floats, Floats]:
+    """The powers of h that turn derivatives and integrals in (x − X)/h into those in x."""
+    per_target, per_source = np.ones(len(targets)), np.ones(len(sources))
+    for k, (axis, name) in enumerate(zip(kernel, operators, strict=True)):
+        if isinstance(axis, Smooth) and (power := {"derivative": -1, "integral": 1}.get(name)):
+            per_target *= axis.bandwidth**power
+            per_target *= axis.at_target(targets[:, k]) ** power if axis.at_target else 1
+            per_source *= axis.at_source(sources[:, k]) ** power if axis.at_source else 1
+    return per_target[:, None], per_source[:, None]
 
 
 def _value_table(values: Any, data: Any) -> tuple[pd.DataFrame | None, bool]:
