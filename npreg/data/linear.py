@@ -21,6 +21,7 @@ class LinearBlock:
     """The columns of an ordinary formula, without the constant.
 
     `base` holds the underlying variables; `intercept` is False if the formula says `- 1`.
+    Each of `columns` is a product of those variables and of indicators of their levels.
     """
 
     def __init__(self, base: Block, part: Part) -> None:
@@ -33,12 +34,12 @@ class LinearBlock:
                 f"The linear part ({', '.join(base.names)}) has {width:,} columns; the limits are "
                 f"{MAX_LEVELS:,} columns and {MAX_LINEAR_CELLS:,} cells. Use fewer levels."
             )
-        self._columns: list[tuple[_Piece, ...]] = []
+        self.columns: list[tuple[_Piece, ...]] = []
         for coding in codings:
             columns = [pieces[::-1] for pieces in itertools.product(*coding[::-1])]
             sums_to_one = all(pieces and pieces[0][2] == 0 for pieces in coding)
-            self._columns += columns[sums_to_one:]
-        self.names = [":".join(piece[0] for piece in column) for column in self._columns]
+            self.columns += columns[sums_to_one:]
+        self.names = [":".join(piece[0] for piece in column) for column in self.columns]
         self.values = self.expand(base.values)
         if aliased := collinear_columns(self.values, self.names):
             raise ValueError(
@@ -49,8 +50,8 @@ class LinearBlock:
     def expand(self, base_values: Floats) -> Floats:
         """The model matrix at coded values of the underlying variables."""
         variables = np.ascontiguousarray(base_values.T)
-        columns = np.ones((len(self._columns), len(base_values)))
-        for column, pieces in zip(columns, self._columns, strict=True):
+        columns = np.ones((len(self.columns), len(base_values)))
+        for column, pieces in zip(columns, self.columns, strict=True):
             for _, j, level in pieces:
                 column *= variables[j] if level is None else variables[j] == level
         columns[:, np.isnan(variables).any(axis=0)] = np.nan

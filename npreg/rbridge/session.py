@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -17,15 +18,10 @@ _INSTALL = (
 )
 _DATA_PACKAGES = ("np", "MASS", "datasets")
 
-# np's options and random numbers are the caller's own, so each run puts them back.
 _RUN = """
 function(code, values) {
     before <- options(np.messages = FALSE)
-    seed <- globalenv()$.Random.seed
-    on.exit({
-        options(before)
-        if (!is.null(seed)) assign(".Random.seed", seed, globalenv())
-    })
+    on.exit(options(before))
     eval(parse(text = code), list2env(values, parent = globalenv()))
 }
 """
@@ -110,10 +106,12 @@ def _to_r(value: Any, robjects: Any) -> Any:
 
 
 def _from_r(value: Any) -> Any:
-    kind, classes = value.typeof.name, tuple(value.rclass)
-    attributes = {name: value.do_slot(name) for name in value.list_attrs()}
-    if kind == "NILSXP":
+    if (kind := value.typeof.name) == "NILSXP":
         return None
+    classes, attributes = tuple(value.rclass), {}
+    for name in ("names", "levels", "dim"):
+        with suppress(LookupError):
+            attributes[name] = value.do_slot(name)
     if kind == "VECSXP":
         with _start()[0].default_converter.context():
             items = [_from_r(item) for item in value]
@@ -124,7 +122,7 @@ def _from_r(value: Any) -> Any:
     if kind == "STRSXP":
         absent = _start()[0].NA_Character
         return np.array([None if text is absent else text for text in value], dtype=object)
-    array = np.array(value.memoryview()).ravel(order="F")
+    array = np.array(value.memoryview() if len(value) else []).ravel(order="F")
     absent = array == np.iinfo(np.int32).min  # NA, in integers and logicals
     if "factor" in classes:
         codes = np.where(absent, 0, array) - 1
