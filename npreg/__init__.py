@@ -5,13 +5,17 @@ from npreg.models.imputation import krr_impute
 from npreg.models.kernel_sum import npksum
 from npreg.models.kernels import kernel_properties
 from npreg.models.regression import npreg
+from npreg.models.significance import npsigtest
+from npreg.models.specification import npcmstest
 from npreg.results.bandwidth import Bandwidth
 
 __all__ = [
     "Bandwidth",
     "kernel_properties",
     "krr_impute",
+    "npcmstest",
     "npksum",
     "npreg",
+    "npsigtest",
     "npudens",
 ]

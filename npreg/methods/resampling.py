@@ -11,10 +11,12 @@ import numpy as np
 
 from npreg.common import Floats, Ints
 from npreg.engine import parallel
+from npreg.engine.sums import TooMuchWork
 from npreg.methods.sample import Sample
 
 SCHEMES = ("wild", "pairs", "block")
 _DRAWS_PER_TASK = 10
+_MOST_SIGNS = 500_000_000  # a byte each
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,22 @@ class Resampler:
     seed: int = 0
     block_length: int | None = None
 
+    def check_size(self, sample: Sample) -> None:
+        if len(sample) * self.draws > _MOST_SIGNS:
+            raise TooMuchWork(
+                f"nboot={self.draws:,} on {len(sample):,} rows is past the limit of "
+                f"{_MOST_SIGNS:,} wild multipliers. Lower nboot to {_MOST_SIGNS // len(sample):,}."
+            )
+
     def multipliers(self, sample: Sample) -> np.ndarray:
         """Random signs [row, draw] as int8, the same for a row wherever it stands in the table."""
+        self.check_size(sample)
         units = sampling_units(sample)
         rng = np.random.default_rng(self.seed)
         signs = rng.integers(0, 2, (units.max() + 1, self.draws), dtype=np.int8)
-        return (2 * signs - 1)[units]
+        signs *= 2
+        signs -= 1
+        return signs[units]
 
     def rows(self, units: Ints, draw: int) -> Ints:
         """The row numbers of one resample."""

@@ -127,6 +127,10 @@ class Sandwich:
         return np.concatenate(parts, axis=1)[:, places]  # type: ignore[arg-type]
 
     @property
+    def fitted(self) -> Floats:
+        return self._in_sample[0]
+
+    @property
     def leverage(self) -> Floats:
         return self._in_sample[1] * self.sample.weights
 

@@ -159,6 +159,8 @@ class SmootherResults(RegressionResults, CoefficientResults):
     def _positions(self, option: str, terms: str | Sequence[str] | None) -> list[int]:
         names = self.block.names
         chosen = names if terms is None else [terms] if isinstance(terms, str) else list(terms)
+        if not chosen:
+            raise ValueError(f"{option} is empty. Choose from {names}.")
         for name in chosen:
             check_choice(option, name, names)
         return [names.index(name) for name in chosen]
