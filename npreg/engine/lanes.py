@@ -193,6 +193,21 @@ def vectors_of(width: int) -> tuple[Any, Any]:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching array[index] into the cache; harmless at any address."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = _address(context, builder, signature.args, arguments, Vector(1))
+        start, word = builder.bitcast(start, cgutils.voidptr_t), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [start.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [start, word(0), word(3), word(1)])
+        return context.get_dummy_value()
+
+    return types.none(array, index), lower
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         start = _address(context, builder, signature.args, arguments, vector)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npreg.common import Floats, Ints
-from npreg.engine.lanes import compiled, inlined, store, total, vectors_of
+from npreg.engine.lanes import compiled, inlined, prefetch, store, total, vectors_of
 
 WIDEST = 16
 load, fill = vectors_of(WIDEST)
@@ -51,6 +51,12 @@ def transfer(
     strides = layout[max(n_axes - 2, 0), 1], layout[0, 1]
     for visit in range(start, stop):
         i = order[visit] if len(order) else visit
+        if visit + 8 < len(order):  # rows near in space are far apart in memory
+            ahead = order[visit + 8]
+            prefetch(rows, ahead)
+            prefetch(cells, ahead)
+            for c in range(0, len(grid) + 7, 8):
+                prefetch(values, (ahead, first_column + min(c, len(grid) - 1)))
         corner, inner = cells[i] if len(cells) else 0, fill(0.0)
         for d in range(n_axes):
             position = (rows[i, layout[d, 0]] - rulers[d, 0]) * rulers[d, 1] - rulers[d, 2]

@@ -124,6 +124,7 @@ def search(
     rng, sizes = np.random.default_rng(seed), _subsample_sizes(len(sample))
     shuffled = np.argsort(sample.twins)[rng.permutation(len(sample))] if sizes else np.arange(0)
     stages = [Surface(factory(sample.take(shuffled[:size])), limits or {}, rate) for size in sizes]
+    stages[1:] = [stage for stage in stages[1:] if stage.seconds < full.seconds / 4]
     stages.append(Surface(full.criterion, limits or {}, rate))
     with parallel.progress_bar("Bandwidth search", len(stages) + 1) as advance:
         with parallel.working(rough=True):
@@ -195,7 +196,7 @@ def _apart(optima: list[Optimum], distance: float) -> list[Optimum]:
 
 
 def _loose(surface: Surface) -> float:
-    return min(_LOOSE, 0.02 / len(surface.criterion.sample))
+    return min(max(0.03 / len(surface.criterion.sample), _LOOSE / 30), _LOOSE)
 
 
 def _descend_all(surface: Surface, starts: list[Optimum]) -> list[Optimum]:
