@@ -1,4 +1,8 @@
-"""Thirty seeded problems on which the bandwidth search must end no worse than np's."""
+"""Seeded problems that need no R to build, on which np's answers are recorded.
+
+On each of DESIGNS the bandwidth search must end no worse than np's. MODELS has every estimator at
+given bandwidths, spelled in Python and, independently of the bridge, in R.
+"""
 
 import zlib
 from collections.abc import Callable
@@ -147,3 +151,102 @@ DESIGNS = [
     Design(cells, 200, "~ g + k + o", "cv.ml"),
     Design(irrelevant, 150, "~ y + x + g", "cv.ls"),
 ]
+
+
+def mixed_sample(rows=80, seed=0):
+    """Levels are out of alphabetical order, and the counts `k` have a gap."""
+    rng = np.random.default_rng(seed)
+    (x, z, w), (g, o, k) = rng.normal(size=(3, rows)), rng.integers(3, size=(3, rows))
+    y = np.sin(2 * x) + 0.5 * z + 0.4 * g - 0.3 * o + rng.normal(0, 0.4, rows)
+    factors = {
+        "g": pd.Categorical.from_codes(g, ["west", "east", "north"]),
+        "o": pd.Categorical.from_codes(o, ["low", "mid", "high"], ordered=True),
+        "k": pd.Categorical.from_codes(k, [0, 1, 4], ordered=True),
+    }
+    return pd.DataFrame({"y": y, "b": (y > 0) * 1.0, "x": x, "z": z, "w": w, **factors})
+
+
+@dataclass(frozen=True)
+class Model:
+    """`r_bandwidths` opens the call to np's bandwidth function."""
+
+    name: str
+    formula: str
+    options: dict
+    r_bandwidths: str
+    r_fit: str = ""
+    estimates: str = "fitted(fit)"
+    tolerance: float = 1e-9
+
+    @property
+    def estimator(self):
+        return self.name.split()[0]
+
+    @property
+    def r_code(self):
+        bw = f"{self.r_bandwidths}, data = data, bandwidth.compute = FALSE)"
+        return f"bw <- suppressWarnings({bw}); fit <- {self.estimator}(bw{self.r_fit})"
+
+
+MODELS = [
+    Model(
+        "npreg lc", "y ~ x + g + o + k", {"bws": [0.4, 0.2, 0.3, 0.7]},
+        "npregbw(y ~ x + g + o + k, bws = c(0.4, 0.2, 0.3, 0.7)",
+    ),
+    Model(
+        "npreg ll", "y ~ x + z + g + o",
+        {"bws": [1.4, 1.9, 0.5, 0.6], "regtype": "ll", "bwmethod": "cv.aic",
+         "ckertype": "epanechnikov", "ukertype": "liracine", "okertype": "wangvanryzin"},
+        """npregbw(y ~ x + z + g + o, bws = c(1.4, 1.9, 0.5, 0.6), regtype = "ll",
+        bwmethod = "cv.aic", ckertype = "epanechnikov", ukertype = "liracine",
+        okertype = "wangvanryzin" """,
+    ),
+    Model(
+        "npreg neighbours", "y ~ x + g", {"bws": [12, 0.2], "bwtype": "generalized_nn"},
+        'npregbw(y ~ x + g, bws = c(12, 0.2), bwtype = "generalized_nn"',
+    ),
+    Model(
+        "npudens", "~ x + g + o", {"bws": [0.5, 0.2, 0.3], "okertype": "liracine"},
+        "npudensbw(~ x + g + o, bws = c(0.5, 0.2, 0.3)",
+    ),
+    Model(
+        "npudens order 4", "~ x + z", {"bws": [0.8, 0.9], "ckerorder": 4, "bwmethod": "cv.ls"},
+        'npudensbw(~ x + z, bws = c(0.8, 0.9), ckerorder = 4, bwmethod = "cv.ls"',
+    ),
+    Model(
+        "npudist", "~ x + k", {"bws": [0.5, 0.3], "okertype": "liracine"},
+        "npudistbw(~ x + k, bws = c(0.5, 0.3)", tolerance=1e-7,
+    ),
+    Model(
+        "npcdens", "y + g ~ x + o", {"bws": [0.4, 0.2, 0.5, 0.3]},
+        "npcdensbw(y + g ~ x + o, bws = c(0.4, 0.2, 0.5, 0.3)",
+    ),
+    Model(
+        "npcdist", "y ~ x + g", {"bws": [0.3, 0.5, 0.2]},
+        "npcdistbw(y ~ x + g, bws = c(0.3, 0.5, 0.2)", tolerance=1e-7,
+    ),
+    Model(
+        "npqreg", "y ~ x + o", {"bws": [0.3, 0.8, 0.5], "tau": 0.4},
+        "npcdistbw(y ~ x + o, bws = c(0.3, 0.8, 0.5)", ", tau = 0.4", "fit$quantile", 1e-4,
+    ),
+    Model(
+        "npconmode", "g ~ y + o", {"bws": [0.1, 0.5, 0.3]},
+        "npcdensbw(g ~ y + o, bws = c(0.1, 0.5, 0.3)", estimates="fit$conmode",
+    ),
+    Model(
+        "npplreg", "y ~ z + w | x + g", {"bws": [[0.3, 0.2], [0.9, 0.6], [0.8, 0.5]]},
+        "npplregbw(y ~ z + w | x + g, bws = rbind(c(0.3, 0.2), c(0.9, 0.6), c(0.8, 0.5))",
+    ),
+    Model(
+        "npscoef", "y ~ z | x + o", {"bws": [0.6, 0.4]},
+        "npscoefbw(y ~ z | x + o, bws = c(0.6, 0.4)",
+    ),
+    Model(
+        "npindex ichimura", "y ~ x + z + w", {"bws": 0.4, "beta": [1, 0.8, -0.1]},
+        "npindexbw(y ~ x + z + w, bws = c(1, 0.8, -0.1, 0.4)",
+    ),
+    Model(
+        "npindex kleinspady", "b ~ x + z", {"bws": 0.6, "beta": [1, 0.8], "method": "kleinspady"},
+        'npindexbw(b ~ x + z, bws = c(1, 0.8, 0.6), method = "kleinspady"',
+    ),
+]  # fmt: skip

@@ -120,7 +120,7 @@ def _has_ordered_probabilities(fit: Any) -> bool:
 
 def _refit(fit: Any, **changes: Any) -> Any:
     data, settings = fit.dataset, fit_settings(fit)
-    names = ("bwtype", "ckertype", "ckerorder", "ukertype", *fit.options.own)
+    names = ("bwtype", "ckertype", "ckerorder", "ukertype", "tau", *fit.options.own)
     options = {name: settings[name] for name in names if settings.get(name) is not None}
     options |= {"weights": data.weights if data.weighted else None, "cluster": data.clusters}
     bws = fit.bandwidth.values.to_numpy()
@@ -131,7 +131,9 @@ def _estimates(fit: Any, call: NpCall, new: Any) -> Iterator[_Quantity]:
     """What np reports at the sample rows or at new ones, with the main estimate first."""
     at, estimator = call.frame(new), call.estimator
     name, field, error = _FIELDS[estimator]
-    slopes = _GRADIENTS.get(estimator) if new is None or estimator != "npindex" else None
+    slopes, linear = _GRADIENTS.get(estimator), fit.dataset.linear
+    if linear and linear.names != linear.base.names:
+        slopes = None  # np's are by column of the model matrix, and ours by variable
     theirs = _np_fields(call, at, new is not None, bool(slopes))
     ours = fit.fittedvalues if new is None else fit.predict(new)
     operations = ["integral"] if estimator in _DISTRIBUTIONS else []
@@ -157,7 +159,7 @@ def _estimates(fit: Any, call: NpCall, new: Any) -> Iterator[_Quantity]:
     yield _Quantity(name, ours, theirs[field], precision, excused)
     if slopes:
         gradients = fit.gradients if new is None else _gradients_at(fit, new)
-        spans = np.ptp((fit.dataset.linear or fit.dataset.parts[0]).values, axis=0)
+        spans = np.ptp((linear or fit.dataset.parts[0]).values, axis=0)
         typical = np.median(np.abs(theirs[field])) / spans  # the scale of a slope that is all but 0
         limit = tolerance(call, "derivative", *operations)
         yield _Quantity("gradients", gradients, theirs[slopes], limit, excused, typical)

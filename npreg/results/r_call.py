@@ -149,7 +149,7 @@ def np_call(fit: Any) -> NpCall:
         settings["ckertype"] = "epanechnikov"
     sides = _sides(estimator, fit.dataset)
     if estimator == "npindex":
-        bws = np.append(fit.beta, bws)
+        bws = np.append(list(settings["beta"].values()), bws)
     if estimator == "npplreg":
         bws = np.broadcast_to(bws, (1 + len(sides[1]), len(smoothed)))
     fit_options = {"tau": settings["tau"]} if estimator == "npqreg" else {}
@@ -169,7 +169,7 @@ def fit_settings(fit: Any) -> dict[str, Any]:
         "okertype": "racineliyan" if ordered else "liracine",
         "regtype": "lc",
         "bwmethod": fit.bandwidth.method,
-        **{name: getattr(fit, name, None) for name in ("tau", "method")},
+        "tau": getattr(fit, "tau", None),
     }
     return defaults | {name: value for name, value in settings.items() if value is not None}
 
