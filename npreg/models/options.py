@@ -110,9 +110,9 @@ def read_options(
         for name, stored in bws.options.items():
             chosen = own if name in own else given
             if name in own or (name in KERNEL_OPTIONS and name not in without):
-                if stored is not None and chosen.get(name) not in (None, stored):
+                if (used := bws.conflict(name, chosen.get(name))) is not None:
                     raise ValueError(
-                        f"{name}={chosen[name]!r}, but bws was chosen with {name}={stored!r}. "
+                        f"{name}={chosen[name]!r}, but bws was chosen with {name}={used!r}. "
                         "To use its numbers regardless, pass its .values."
                     )
                 chosen[name] = stored if chosen.get(name) is None else chosen[name]

@@ -107,11 +107,13 @@ def choose(problem: Problem, options: Options, index: pd.Index) -> Choice:
             choice = Choice(values, options.bwmethod, sample)
         else:
             choice = _searched(problem, options, index)
-    if options.undersmooth:
+    if options.undersmooth and _UNDERSMOOTHED not in choice.notes:
         values = undersmoothed(choice.values, sample.effective_size, problem.dimensions)
-        notes = (*choice.notes, "The bandwidths are undersmoothed.")
-        choice = replace(choice, values=values, notes=notes)
+        choice = replace(choice, values=values, notes=(*choice.notes, _UNDERSMOOTHED))
     return choice
+
+
+_UNDERSMOOTHED = "The bandwidths are undersmoothed."
 
 
 def given_values(bws: Any, problem: Problem) -> Floats:

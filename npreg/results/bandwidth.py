@@ -28,10 +28,11 @@ class Term:
     status: str = ""
 
     def __post_init__(self) -> None:
-        texts = self.name, self.kind, self.kernel, self.status, *self.levels
-        numbers = self.value, self.scale_factor
-        if not all(isinstance(text, str) for text in texts) or not all(map(math.isfinite, numbers)):
-            raise ValueError(f"the term {self.name!r} is malformed")
+        for text in (self.name, self.kind, self.kernel, self.status, *self.levels):
+            _typed(text, str)
+        for number in (self.value, self.scale_factor):
+            if isinstance(number, bool) or not math.isfinite(number):
+                raise ValueError(f"the term {self.name!r} has the number {number}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,11 +101,20 @@ class Bandwidth:
                 )
         return [terms[variable.name].value for variable in variables]
 
+    def conflict(self, option: str, given: Any) -> Any:
+        """The setting that these bandwidths were chosen with, if `given` is another; else None."""
+        used = [self.options[option]]
+        if used[0] is None:  # a default, which is a choice too
+            ordered = [term.kernel for term in self.terms if term.kind == "ordered"]
+            used = {"okertype": ordered, "regtype": ["lc"]}.get(option, [])
+        others = (each for each in used if given is not None and _plain(each) != _plain(given))
+        return next(others, None)
+
     def to_json(self) -> str:
         """The stored form, which every later release reads."""
         stored = {"format": FORMAT, "version": VERSION, **vars(self)}
-        stored |= {"terms": [vars(term) for term in self.terms], "options": dict(self.options)}
-        return json.dumps(stored, indent=1, allow_nan=False, default=lambda number: number.item())
+        stored |= {"terms": [vars(term) for term in self.terms]}
+        return json.dumps(_plain(stored), indent=1, allow_nan=False)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Bandwidth:
@@ -116,14 +126,39 @@ class Bandwidth:
             if stored["version"] != VERSION:
                 raise ValueError(f"it has version {stored['version']!r}; upgrade npreg")
             terms = tuple(
-                Term(**term | {"levels": tuple(term["levels"])}) for term in stored["terms"]
+                Term(**term | {"levels": tuple(_typed(term["levels"], list))})
+                for term in stored["terms"]
             )
-            head = str(stored["estimator"]), terms, str(stored["method"]), bool(stored["converged"])
-            return cls(*head, dict(stored["options"]), tuple(map(str, stored["notes"])))
-        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            if not terms or len({term.name for term in terms}) < len(terms):
+                raise ValueError("it must have each term once")
+            return cls(
+                _typed(stored["estimator"], str),
+                terms,
+                _typed(stored["method"], str),
+                _typed(stored["converged"], bool),
+                _typed(stored["options"], dict),
+                tuple(_typed(note, str) for note in _typed(stored["notes"], list)),
+            )
+        except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
             raise ValueError(
                 f"This is not text that Bandwidth.to_json wrote ({type(error).__name__}: {error})."
             ) from None
+
+
+def _plain(value: Any) -> Any:
+    """A value as JSON holds it: sequences as lists, and an infinite bound as none."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if value in (math.inf, -math.inf) else value
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"expected {kind.__name__}, not {type(value).__name__}")
+    return value
 
 
 def level_names(variable: Variable) -> tuple[str, ...]:
