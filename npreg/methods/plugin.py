@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from scipy.optimize import brentq
 
-from npreg.common import Floats
+from npreg.common import Floats, Ints
 from npreg.engine import profiles
 from npreg.engine.axes import Smooth
 from npreg.engine.points import Points
@@ -54,7 +54,7 @@ def sheather_jones(x: Floats, weights: Floats) -> float:
 
 def ruppert_sheather_wand(x: Floats, y: Floats, weights: Floats) -> float:
     """The direct plug-in bandwidth of a local linear regression, on the middle 98% of x."""
-    ends = np.sort(x)[[len(x) // 100, -1 - len(x) // 100]]
+    ends = _past(x, weights, len(x) // 100), -_past(-x, weights, len(x) // 100)
     kept = (x >= ends[0]) & (x <= ends[1])
     x, y, weights = x[kept], y[kept], weights[kept] / weights[kept].mean()
     if len(np.unique(x)) <= _QUARTIC_TERMS:
@@ -75,17 +75,26 @@ def ruppert_sheather_wand(x: Floats, y: Floats, weights: Floats) -> float:
     return float((ends[1] - ends[0]) * (_ROUGHNESS * noise / (theta_22 * n)) ** (1 / 5))
 
 
+def _past(x: Floats, weights: Floats, rows: int | Ints) -> Floats:
+    """The first value of x after the lowest ones that weigh as much as this many rows."""
+    order = np.argsort(x)
+    return x[order[np.searchsorted(weights[order].cumsum(), rows + 1e-6)]]
+
+
 def _blocked_quartics(x: Floats, y: Floats, weights: Floats) -> tuple[float, float]:
     """The error variance and the mean of m″·m⁗, from as many quartics as Mallows' Cp chooses."""
-    n, ordered, fits = len(x), np.sort(x), {}
-    for count in range(1, min(max(n // 20, 1), 5) + 1):
-        labels = np.searchsorted(ordered[n // count * np.arange(1, count)], x, side="right")
+    n, fits = len(x), {}
+    size = round(n**2 / float(weights @ weights))
+    for count in range(1, min(max(size // 20, 1), 5) + 1):
+        labels = np.searchsorted(_past(x, weights, n // count * np.arange(1, count)), x, "right")
         blocks = [labels == label for label in range(count)]
         if min(len(np.unique(x[block])) for block in blocks) >= _QUARTIC_TERMS:
             fits[count] = sum(_quartic(x[block], y[block], weights[block]) for block in blocks)
     squares = {count: np.asarray(fit)[0] + _TINY for count, fit in fits.items()}
     noise = {count: squares[count] / (n - _QUARTIC_TERMS * count) for count in fits}
-    best = min(fits, key=lambda k: squares[k] / noise[max(fits)] + 2 * _QUARTIC_TERMS * k)
+    best = min(
+        fits, key=lambda k: squares[k] / noise[max(fits)] / n + 2 * _QUARTIC_TERMS * k / size
+    )
     return noise[best], np.asarray(fits[best])[1] / n
 
 
