@@ -1,9 +1,13 @@
 """Nonparametric econometrics on continuous and categorical data."""
 
+from npreg.models.conditional import npcdens, npcdist
 from npreg.models.density import npudens
+from npreg.models.distribution import npudist
 from npreg.models.imputation import krr_impute
 from npreg.models.kernel_sum import npksum
 from npreg.models.kernels import kernel_properties
+from npreg.models.mode import npconmode
+from npreg.models.quantile import npqreg
 from npreg.models.regression import npreg
 from npreg.models.significance import npsigtest
 from npreg.models.specification import npcmstest
@@ -13,9 +17,14 @@ __all__ = [
     "Bandwidth",
     "kernel_properties",
     "krr_impute",
+    "npcdens",
+    "npcdist",
     "npcmstest",
+    "npconmode",
     "npksum",
+    "npqreg",
     "npreg",
     "npsigtest",
     "npudens",
+    "npudist",
 ]

@@ -79,6 +79,14 @@ class Block:
         self.names = [variable.name for variable in self.variables]
         self.values = values
 
+    @staticmethod
+    def joined(blocks: Sequence["Block"]) -> "Block":
+        """The variables of several blocks, side by side."""
+        if len(blocks) == 1:
+            return blocks[0]
+        encoders = [encoder for block in blocks for encoder in block._encoders]
+        return Block(encoders, np.hstack([block.values for block in blocks]))
+
     def encode(self, new: Any) -> tuple[Floats, pd.Index]:
         """New rows coded as the sample was, and their index. An incomplete row is all NaN."""
         sources = dict.fromkeys(name for variable in self.variables for name in variable.columns)

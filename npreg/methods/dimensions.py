@@ -42,6 +42,10 @@ class Parameter(Protocol):
 class Continuous:
     """A measured variable. If its `density` is being estimated, it cannot be smoothed out."""
 
+    bounds = -math.inf, math.inf  # the known support of a density
+    cumulated = False  # only its distribution function is wanted, to which h = 0 does no harm
+    axes = 1  # how many variables share this bandwidth
+
     def __init__(
         self, column: Floats, weights: Floats | None, family: str, order: int, density: bool
     ) -> None:
@@ -89,9 +93,8 @@ class Continuous:
 
     def limits(self) -> tuple[float, float]:
         lowest = self.spread * max(1e-6, 0.02 / len(self.column))
-        return lowest / self.kernel_sd, (
-            1e2 if self.density else _WIDEST
-        ) * self.sd / self.kernel_sd
+        highest = min((1e2 if self.density else _WIDEST) * self.sd, self.bounds[1] - self.bounds[0])
+        return lowest / self.kernel_sd, highest / self.kernel_sd
 
     def start(self, scale: float) -> float:
         return NORMAL_REFERENCE * self.spread * scale * math.sqrt(self.order / 2) / self.kernel_sd
@@ -113,6 +116,8 @@ class Continuous:
         """A user's bandwidth, if it is valid. An infinite one smooths a regressor out."""
         if not value > 0 or (value == math.inf and self.density):
             raise ValueError(f"The bandwidth of {name!r} must be a positive number, not {value}.")
+        if value > 100 * (self.bounds[1] - self.bounds[0]):
+            raise ValueError(f"The bandwidth of {name!r} is over 100 times its bounds' width.")
         return 1e10 * self.sd if value == math.inf else float(value)
 
     def scale_factor(self, value: float, scale: float) -> float:
@@ -179,5 +184,5 @@ def is_continuous(dimensions: Sequence[Dimension]) -> np.ndarray:
 
 def rate(dimensions: Sequence[Dimension]) -> int:
     """2r + q: the best h shrinks as n to minus one over this, and λ as its square."""
-    orders = [each.order for each in dimensions if isinstance(each, Continuous)]
+    orders = [d.order for d in dimensions if isinstance(d, Continuous) for _ in range(d.axes)]
     return 2 * max(orders, default=2) + len(orders)

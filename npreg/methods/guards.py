@@ -27,7 +27,7 @@ def search_above_resolution(
     """
     limits, heaped = {}, []  # type: ignore[var-annotated]
     for k, dimension in enumerate(dimensions):
-        if type(dimension) is Continuous and dimension.density:
+        if type(dimension) is Continuous and dimension.density and not dimension.cumulated:
             lowest, highest = dimension.limits()
             limits[k] = max(lowest, dimension.resolution / 2 / dimension.kernel_sd), highest
     while True:

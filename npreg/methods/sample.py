@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from npreg.common import Floats, Ints
-from npreg.engine.points import Points
+from npreg.engine.points import Points, add_by_label
 from npreg.engine.sums import Pairs
 
 
@@ -47,8 +47,12 @@ class Sample:
         return self.held_out_total(self.weights)
 
     def held_out_total(self, column: Floats) -> Floats:
-        own = column if self.clusters is None else np.bincount(self.clusters, column)[self.clusters]
-        return column.sum() - own
+        """The total of one or more columns, less each row's own part or its cluster's."""
+        own, labels = column, self.clusters
+        if labels is not None:
+            totals = add_by_label(labels, column.reshape(len(labels), -1), labels.max() + 1)
+            own = totals[labels].reshape(column.shape)
+        return column.sum(axis=0) - own
 
     @cached_property
     def effective_size(self) -> float:

@@ -18,6 +18,7 @@ from npreg.engine import parallel
 from npreg.engine.axes import Axis, peak
 from npreg.engine.sums import Sums
 from npreg.methods.dimensions import product_kernel
+from npreg.methods.sample import Sample
 from npreg.models.options import Options
 from npreg.models.plotting import Plots
 from npreg.models.selection import Choice, Problem, describe
@@ -178,7 +179,12 @@ class KernelResults(Results):
         self, dataset: Dataset, options: Options, problem: Problem, choice: Choice
     ) -> None:
         super().__init__(dataset, options)
-        self.problem, self.choice, self.sample = problem, choice, choice.sample
+        self.problem, self.choice = problem, choice
+
+    @property
+    def sample(self) -> Sample:
+        """Shared code reads `choice.sample`: on a density, this name draws random rows."""
+        return self.choice.sample
 
     @cached_property
     def bandwidth(self) -> Bandwidth:
@@ -197,7 +203,7 @@ class KernelResults(Results):
         """A selection criterion at these bandwidths, in the sign and scale of np's `fval`."""
         method = method or self._criterion_name()
         check_choice("method", method, self.problem.criteria)
-        return self.problem.factory(method)(self.sample)(self.choice.values)[0]
+        return self.problem.factory(method)(self.choice.sample)(self.choice.values)[0]
 
     def _extrapolated(self, rows: Floats) -> Bools:
         """Outside the sample's range, or in a gap that holds under 1/1000 of one row's weight."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -86,14 +87,14 @@ class Prediction:
 class Predictions(dict):
     """A `Prediction` for each term, quantile or level."""
 
-    def __init__(self, label: str, parts: Mapping[object, Prediction]) -> None:
+    def __init__(self, label: str | tuple[str, ...], parts: Mapping[Any, Prediction]) -> None:
         super().__init__(parts)
         self.label = label
 
     def summary_frame(self, alpha: float = 0.05, uniform: bool = False) -> pd.DataFrame:
         """Their frames stacked, with the key as the first level of the index."""
         frames = {key: part.summary_frame(alpha, uniform) for key, part in self.items()}
-        return pd.concat(frames, names=[self.label])
+        return pd.concat(frames, names=np.atleast_1d(self.label).tolist())
 
 
 def _uniform_tail(covariance: Floats, alpha: float) -> float:
