@@ -142,7 +142,8 @@ class KernelMean:
         kernel = list(self.kernel)
         smooth = kernel[axis]
         assert isinstance(smooth, Smooth)
-        kernel[axis] = replace(smooth, profile=profiles.derivative(smooth.profile))
+        profile, own_h = profiles.derivative(smooth.profile), smooth.at_source is not None
+        kernel[axis] = replace(smooth, profile=profile, dilution=smooth.dilution + own_h)
         return self.at(rows, kernel)
 
     def local_bandwidth(self, rows: Floats, axis: int) -> Floats:
