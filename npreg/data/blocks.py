@@ -79,13 +79,11 @@ class Block:
         self.names = [variable.name for variable in self.variables]
         self.values = values
 
-    @staticmethod
-    def joined(blocks: Sequence["Block"]) -> "Block":
-        """The variables of several blocks, side by side."""
-        if len(blocks) == 1:
-            return blocks[0]
-        encoders = [encoder for block in blocks for encoder in block._encoders]
-        return Block(encoders, np.hstack([block.values for block in blocks]))
+    def joined(self, other: "Block") -> "Block":
+        """These variables, followed by those of another block that are not among them."""
+        more = [j for j, name in enumerate(other.names) if name not in self.names]
+        encoders = [*self._encoders, *(other._encoders[j] for j in more)]
+        return Block(encoders, np.hstack([self.values, other.values[:, more]]))
 
     def encode(self, new: Any) -> tuple[Floats, pd.Index]:
         """New rows coded as the sample was, and their index. An incomplete row is all NaN."""

@@ -136,7 +136,7 @@ def _squared_integral(profile: Profile) -> Profile:
     """G² as Φ + P·exp(−u²/2), with P fitted by least squares: the engine has no exact form."""
     u = np.linspace(-8, 8, 401)
     rest = profile(u) ** 2 - replace(profile, coefficients=(0.0,))(u)
-    design = hermite_e.hermevander(u, 22) * np.exp(-(u**2) / 2)[:, None]
+    design = hermite_e.hermevander(u, 20) * np.exp(-(u**2) / 2)[:, None]
     sizes = np.linalg.norm(design, axis=0)
     fitted = np.linalg.lstsq(design / sizes, rest)[0] / sizes
     return replace(profile, coefficients=tuple(hermite_e.herme2poly(fitted).tolist()))

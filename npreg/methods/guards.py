@@ -68,8 +68,10 @@ def twins_interpolate(factory: CriterionFactory, sample: Sample, values: Floats)
     if (counts[sample.twins] > 1).mean() <= 0.5 or len(counts) < 5:
         return False
     with_twins = factory(sample)
-    if with_twins.maximise:
-        return False
     without_twins = factory(sample.with_clusters(sample.twins))(values)[0]
+    if with_twins.maximise:  # a conditional density; under natural ties, x does not fix y
+        given = sample.x.rows[:, [not each.density for each in with_twins.dimensions]]
+        value, fixes_y = with_twins(values)[0], len(np.unique(given, axis=0)) > 0.9 * len(counts)
+        return fixes_y and not without_twins > value - with_twins.unit(value)
     spread = float(np.var(sample.y[:, -1]))
     return without_twins > 10 * with_twins(values)[0] and without_twins > 1e-12 * spread

@@ -37,7 +37,7 @@ def quantiles(cdf: KernelMean, shares: Floats, given: Floats) -> Floats:
     widest = np.ptp(column) if axis.at_source else axis.bandwidth
     reach = widest * axis.profile.reach(50)
     bracket = np.clip([column.min() - reach, column.max() + reach], *dimension.bounds)
-    tolerances = {"xatol": 1e-12 * axis.bandwidth, "fatol": 1e-13 * cases[:, 0].min()}
+    tolerances = {"xatol": 1e-15 * axis.bandwidth, "fatol": 1e-13 * cases[:, 0].min()}
     found = find_root(excess, tuple(bracket), args=(np.arange(len(cases)),), tolerances=tolerances)
     return np.where(found.success, found.x, np.nan)[labels]
 

@@ -93,7 +93,7 @@ class JointRowResults(GradientResults):
 
     @cached_property
     def block(self) -> Block:
-        return Block.joined([self.dataset.response, self.dataset.parts[0]])
+        return self.dataset.response.joined(self.dataset.parts[0])
 
     def _plot_kinds(self) -> dict[str, PlotKind]:
         return super()._plot_kinds() | {"heatmap": heat_panels}

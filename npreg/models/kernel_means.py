@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -72,7 +72,7 @@ def outcome_problem(
     for dimension in dimensions:
         if isinstance(dimension, Continuous):
             dimension.cumulated = cumulated
-    joint, y = Block.joined(blocks), dataset.response.values
+    joint, y = reduce(Block.joined, blocks), dataset.response.values
     # The guard against repeated rows looks for a response, whose units must not matter to it.
     sample = make_sample(dataset, joint.variables, joint.values, y / np.ptp(y, axis=0))
     return Problem(estimator, joint.variables, dimensions, sample, criteria, rules)

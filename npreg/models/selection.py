@@ -170,7 +170,7 @@ def _searched(problem: Problem, options: Options, index: pd.Index) -> Choice:
             )
     if guarded and guards.twins_interpolate(factory, sample, selection.values):
         sample = sample.with_clusters(sample.twins)
-        selection = run(factory, sample)
+        selection, heaped = guards.search_above_resolution(run, factory, sample, dimensions, True)
         notes.append(_TWINS)
     for k in heaped:
         notes.append(
