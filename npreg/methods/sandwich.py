@@ -171,6 +171,12 @@ class Sandwich:
 
     def at_points(self, query: Query) -> tuple[Floats, Floats]:
         """Each estimate's variance and degrees of freedom."""
+        variance, df = self._at_points(query)
+        # A neighbourhood that happens to lack heavily weighted rows looks more informative than
+        # it is, so the whole sample's design effect discounts its degrees of freedom.
+        return variance, np.maximum(df * self.sample.effective_size / len(self.sample), 1.0)
+
+    def _at_points(self, query: Query) -> tuple[Floats, Floats]:
         pairs = len(query.rows) * len(self.sample)
         if pairs > _DENSE_PAIRS and self.sample.clusters is None and query.baseline is None:
             quick = self._from_moments(query)

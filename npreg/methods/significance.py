@@ -16,11 +16,10 @@ from npreg.engine.axes import Table
 from npreg.engine.points import Points
 from npreg.engine.sums import MOST_SECONDS, TooMuchWork
 from npreg.methods.correction import corrected_smoother
-from npreg.methods.dimensions import Categorical, Dimension, product_kernel, rate
+from npreg.methods.dimensions import Dimension
 from npreg.methods.effects import gradient_query
 from npreg.methods.local import Column
 from npreg.methods.resampling import Resampler, p_value
-from npreg.methods.sample import Sample
 from npreg.methods.sandwich import Query, Sandwich
 from npreg.methods.smoother import LocalSmoother
 
@@ -28,19 +27,17 @@ _ALL_PAIRS = 1e8  # past this, the mean is taken over a subsample of the rows
 _LEAST_TARGETS = 500
 _SECONDS_PER_PAIR, _SECONDS_PER_DRAW = 1e-8, 5e-11
 _TASK_NUMBERS = 2**22
-RIVALS = (0.7, 4.0)
 
 
 @dataclass(frozen=True)
 class Significance:
-    """Tests on one fit. `searched` says that its bandwidths were chosen on these responses."""
+    """Tests on one fit, at its bandwidths `values`."""
 
     smoother: LocalSmoother
     dimensions: Sequence[Dimension]
     kinds: Sequence[Kind]
     values: Floats
     local_size: float
-    searched: bool
     pivot: bool
 
     def targets(self) -> tuple[Floats, Floats, int]:
@@ -57,8 +54,8 @@ class Significance:
     def run(self, tests: Sequence[Sequence[int]], resampler: Resampler) -> tuple[Floats, int]:
         """[statistic or p-value, test] for each set of axes, and the rows in each mean."""
         sample, (rows, shares, count) = self.smoother.sample, self.targets()
-        passes = sum(map(len, tests)) * (1 + len(RIVALS) * self.searched)
-        seconds = passes * _seconds(len(rows) * len(sample), resampler.draws)
+        pairs = sum(map(len, tests)) * len(rows) * len(sample)
+        seconds = pairs * (_SECONDS_PER_PAIR + resampler.draws * _SECONDS_PER_DRAW)
         if seconds > MOST_SECONDS:
             raise TooMuchWork(
                 f"This test would take about {seconds:,.0f} core-seconds; the limit is "
@@ -71,32 +68,12 @@ class Significance:
     def _test(
         self, axes: Sequence[int], rows: Floats, shares: Floats, signs: np.ndarray
     ) -> tuple[float, float]:
-        null = self._restricted(axes)
-
-        def statistics(values: Floats) -> Floats:
-            kernel = product_kernel(self.dimensions, values)
-            smoother = LocalSmoother(self.smoother.sample, kernel, self.smoother.design.columns)
-            total = np.zeros(1 + signs.shape[1])
-            for axis in axes:
-                if not _is_flat(kernel[axis]):
-                    query = gradient_query(rows, axis, self.kinds[axis])
-                    total += self._mean_squares(smoother, query, shares, null, signs)
-            return total / len(axes)
-
-        found = statistics(self.values)
-        if not self.searched or not found[0]:
-            return found[0], float(p_value(found[0], found[1:]))
-        # The search picks the bandwidth at which noise looks most like signal, so each draw
-        # gets the same advantage: its best rank among a narrow, a wide and the chosen bandwidth.
-        ranks = [_ranks(found), *(_ranks(statistics(each)) for each in self._rivals(axes))]
-        return found[0], float(p_value(ranks[0][0], np.max(ranks, axis=0)[1:]))
-
-    def _rivals(self, axes: Sequence[int]) -> list[Floats]:
-        scale = self.smoother.sample.effective_size ** (-1 / rate(self.dimensions))
-        rivals = np.tile(self.values, (len(RIVALS), 1))
+        null, found = self._restricted(axes), np.zeros(1 + signs.shape[1])
         for axis in axes:
-            rivals[:, axis] = [self.dimensions[axis].start(scale * times) for times in RIVALS]
-        return list(rivals)
+            if not _is_flat(self.smoother.kernel[axis]):
+                query = gradient_query(rows, axis, self.kinds[axis])
+                found += self._mean_squares(query, shares, null, signs) / len(axes)
+        return found[0], float(p_value(found[0], found[1:]))
 
     def _restricted(self, axes: Sequence[int]) -> tuple[Floats, Floats]:
         """The bias-corrected fit without these axes, and its rescaled residuals."""
@@ -116,12 +93,11 @@ class Significance:
         return sandwich.fitted, sandwich.residuals
 
     def _mean_squares(
-        self, smoother: LocalSmoother, query: Query, shares: Floats, null: tuple[Floats, Floats],
-        signs: np.ndarray,
-    ) -> Floats:  # fmt: skip
+        self, query: Query, shares: Floats, null: tuple[Floats, Floats], signs: np.ndarray
+    ) -> Floats:
         """The mean squared gradient of the data, then of each draw."""
-        sandwich, (fitted, residuals) = Sandwich(smoother), null
-        means = np.column_stack([smoother.sample.y[:, -1], fitted]) - fitted.mean()
+        sandwich, (fitted, residuals) = Sandwich(self.smoother), null
+        means = np.column_stack([sandwich.sample.y[:, -1], fitted]) - fitted.mean()
         if query.baseline is not None:  # a row at the first level has no contrast
             moved = (query.rows != query.baseline).any(axis=1)
             query, shares = query.take(np.flatnonzero(moved)), shares[moved]
@@ -137,22 +113,13 @@ class Significance:
                 noise = sandwich.by_unit(weights, rows)
                 variance += np.einsum("jk,jk->k", noise, noise)
             if self.pivot:  # the variance under the null is the same in every draw
-                share = share / np.where(
-                    variance > 1e-24 * variance.max(), variance + 1e-300, np.inf
-                )
+                varies = variance > 1e-24 * variance.max()
+                share = share / np.where(varies, variance, np.inf)
             draws += centres[1]
             total += np.append(centres[0] ** 2 @ share, np.square(draws, out=draws) @ share)
         return total
 
 
-def _seconds(pairs: float, draws: int) -> float:
-    return pairs * (_SECONDS_PER_PAIR + draws * _SECONDS_PER_DRAW)
-
-
 def _is_flat(axis: object) -> bool:
     """Whether a factor is wholly smoothed out, so that its contrasts are rounding errors."""
     return isinstance(axis, Table) and bool(np.ptp(axis.weights) < 1e-9 * axis.peak)
-
-
-def _ranks(statistics: Floats) -> Floats:
-    return np.searchsorted(np.sort(statistics), statistics).astype(float)

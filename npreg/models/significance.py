@@ -55,10 +55,9 @@ def npsigtest(
     resampler.check_size(fit.sample)
     axes = list(dict.fromkeys(fit._positions("terms", terms)))
     tests = [axes] if joint else [[axis] for axis in axes]
-    searched = fit.choice.method in fit.problem.criteria
     test = Significance(
         fit.smoother, fit.problem.dimensions, [variable.kind for variable in fit.block.variables],
-        fit.choice.values, fit.local_size, searched, pivot,
+        fit.choice.values, fit.local_size, pivot,
     )  # fmt: skip
     with parallel.working(n_jobs=fit.options.n_jobs, progress=fit.options.progress):
         (statistics, pvalues), rows = test.run(tests, resampler)
@@ -71,7 +70,7 @@ def npsigtest(
         ("Bootstrap", "wild" if fit.sample.clusters is None else "wild cluster"),
         ("Draws", nboot),
     ]
-    notes = ["The p-values allow for the choice of the tested terms' bandwidths."] * searched
+    notes = ["Bandwidths are held at the fit's in every draw."]
     if rows < fit.nobs:
         notes.append(f"Gradients use all rows, and are averaged over a sample of {rows:,}.")
     return HypothesisTest(

@@ -218,6 +218,8 @@ class SmootherResults(RegressionResults, CoefficientResults):
             notes.append(
                 f"Averages leave out up to {averages.undefined} rows with no data in reach."
             )
+        if outside := [k for k, at in scenarios.items() if Results._extrapolated(self, at).any()]:
+            notes.append(f"These lie outside the range of the data: {'; '.join(outside)}.")
         title = "Average Marginal Effects" if effects else "Average Predictions"
         estimates = Estimates(names, averages.values, cov, df)
         return Margins(
