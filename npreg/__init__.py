@@ -7,9 +7,12 @@ from npreg.models.imputation import krr_impute
 from npreg.models.kernel_sum import npksum
 from npreg.models.kernels import kernel_properties
 from npreg.models.mode import npconmode
+from npreg.models.partially_linear import npplreg
 from npreg.models.quantile import npqreg
 from npreg.models.regression import npreg
 from npreg.models.significance import npsigtest
+from npreg.models.single_index import npindex
+from npreg.models.smooth_coefficients import npscoef
 from npreg.models.specification import npcmstest
 from npreg.results.bandwidth import Bandwidth
 
@@ -21,9 +24,12 @@ __all__ = [
     "npcdist",
     "npcmstest",
     "npconmode",
+    "npindex",
     "npksum",
+    "npplreg",
     "npqreg",
     "npreg",
+    "npscoef",
     "npsigtest",
     "npudens",
     "npudist",

@@ -209,8 +209,13 @@ class KernelResults(Results):
         """Outside the sample's range, or in a gap that holds under 1/1000 of one row's weight."""
         if rows is self.block.values:
             return np.zeros(len(rows), dtype=bool)
-        mass = Sums(self.sample.at(rows), self.kernel, self.sample.weights[:, None]).absolute
+        pairs = self.sample.at(self._smoothed(rows))
+        mass = Sums(pairs, self.kernel, self.sample.weights[:, None]).absolute
         return super()._extrapolated(rows) | (np.abs(mass[:, 0]) < 1e-3 * peak(self.kernel))
+
+    def _smoothed(self, rows: Floats) -> Floats:
+        """What the kernel sees of these rows."""
+        return rows
 
     def _header(self) -> Header:
         header = [*super()._header(), ("Bandwidth Method", self.choice.method)]

@@ -292,7 +292,7 @@ def criterion_panels(fit: Any, view: View) -> list[Panel]:
     """The selection criterion against each bandwidth, with the others as chosen."""
     problem, method, panels = fit.problem, fit._criterion_name(), []
     criterion, terms = problem.factory(method)(fit.choice.sample), fit.bandwidth.terms
-    for k in view.axes([term.name for term in terms]):
+    for k in view.axes([term.name for term in terms[: len(problem.dimensions)]]):
         dimension, term, count = problem.dimensions[k], terms[k], view.points or 21
         low, high = dimension.limits()
         if factor := isinstance(dimension, Categorical):

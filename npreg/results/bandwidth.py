@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -26,9 +26,10 @@ class Term:
     value: float
     scale_factor: float
     status: str = ""
+    response: str = ""  # which regression it belongs to, in a model that has several
 
     def __post_init__(self) -> None:
-        for text in (self.name, self.kind, self.kernel, self.status, *self.levels):
+        for text in (self.name, self.kind, self.kernel, self.status, self.response, *self.levels):
             _typed(text, str)
         for number in (self.value, self.scale_factor):
             if isinstance(number, bool) or not math.isfinite(number):
@@ -58,24 +59,34 @@ class Bandwidth:
     options: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
-    def _by_term(self, attribute: str) -> pd.Series:
+    def by_response(self) -> dict[str, Bandwidth]:
+        """The bandwidths of each of `npplreg`'s regressions; empty for other models."""
+        groups: dict[str, list[Term]] = {}
+        for term in self.terms:
+            groups.setdefault(term.response, []).append(replace(term, response=""))
+        return {name: replace(self, terms=tuple(terms)) for name, terms in groups.items() if name}
+
+    def _by_term(self, attribute: str, name: str) -> pd.Series:
+        if rows := self.by_response():
+            return pd.DataFrame([row._by_term(attribute, key) for key, row in rows.items()])
         numbers = [getattr(term, attribute) for term in self.terms]
-        return pd.Series(numbers, [term.name for term in self.terms], float, name=attribute)
+        return pd.Series(numbers, [term.name for term in self.terms], float, name=name)
 
     @property
     def values(self) -> pd.Series:
-        """h, λ or the number of neighbours, by term."""
-        return self._by_term("value").rename("bandwidth")
+        """h, λ or the number of neighbours, by term. For `npplreg`, a row for each regression."""
+        return self._by_term("value", "bandwidth")
 
     @property
     def scale_factors(self) -> pd.Series:
         """c in h = c·s·n^(−1/(2r + q)) and λ = c·n^(−2/(2r + q)), as np reports them."""
-        return self._by_term("scale_factor")
+        return self._by_term("scale_factor", "scale_factor")
 
     def table(self) -> pd.DataFrame:
         rows = [(t.kind, t.kernel, t.value, t.scale_factor, t.status) for t in self.terms]
         columns = ["kind", "kernel", "bandwidth", "scale factor", "note"]
-        table = pd.DataFrame(rows, [term.name for term in self.terms], columns)
+        names = [f"{t.response} on {t.name}" if t.response else t.name for t in self.terms]
+        table = pd.DataFrame(rows, names, columns)
         return table if any(term.status for term in self.terms) else table.drop(columns="note")
 
     def __repr__(self) -> str:
@@ -83,6 +94,8 @@ class Bandwidth:
 
     def values_for(self, variables: Sequence[Variable]) -> list[float]:
         """The values in the order of these variables, which must be the ones it was made for."""
+        if self.by_response():
+            raise ValueError("bws holds several regressions. Pass one row of its .values.")
         terms = {term.name: term for term in self.terms}
         if set(terms) != {variable.name for variable in variables}:
             names = [variable.name for variable in variables]
@@ -113,7 +126,8 @@ class Bandwidth:
     def to_json(self) -> str:
         """The stored form, which every later release reads."""
         stored = {"format": FORMAT, "version": VERSION, **vars(self)}
-        stored |= {"terms": [vars(term) for term in self.terms]}
+        terms = (vars(term).items() for term in self.terms)
+        stored["terms"] = [{k: v for k, v in term if v or k != "response"} for term in terms]
         return json.dumps(_plain(stored), indent=1, allow_nan=False)
 
     @classmethod
@@ -129,7 +143,8 @@ class Bandwidth:
                 Term(**term | {"levels": tuple(_typed(term["levels"], list))})
                 for term in stored["terms"]
             )
-            if not terms or len({term.name for term in terms}) < len(terms):
+            lacking = not terms and stored["estimator"] != "crs"  # a spline may have only knots
+            if lacking or len({(term.response, term.name) for term in terms}) < len(terms):
                 raise ValueError("it must have each term once")
             return cls(
                 _typed(stored["estimator"], str),
