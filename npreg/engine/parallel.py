@@ -6,7 +6,6 @@ order, so sums are added in one fixed order and never depend on `n_jobs`.
 
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -38,31 +37,10 @@ _abandoned: set[int] = set()
 current = _settings.get
 
 
-class _SingleThreadedBlas:
-    """Keeps BLAS off our cores for as long as any thread is inside `working`."""
-
-    def __init__(self) -> None:
-        self.lock, self.users, self.controller = threading.Lock(), 0, ThreadpoolController()
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.users:
-                self.limits = self.controller.limit(limits=1, user_api="blas")
-            self.users += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self.lock:
-            self.users -= 1
-            if not self.users:
-                self.limits.restore_original_limits()
+_native_pools = cache(ThreadpoolController)
 
 
-# Keyed by process: a forked child inherits neither threads nor a usable lock.
-@cache
-def _blas(process: int) -> _SingleThreadedBlas:
-    return _SingleThreadedBlas()
-
-
+# Keyed by process, since a forked child inherits no threads.
 @cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="npreg")
@@ -77,10 +55,10 @@ def _thread_count(n_jobs: int) -> int:
 
 @contextmanager
 def working(**changes: Any) -> Iterator[None]:
-    """Run a block under changed `Settings`."""
+    """Run a block under changed `Settings`, with BLAS kept off the cores that we fill."""
     token = _settings.set(replace(current(), **changes))
     try:
-        with _blas(os.getpid()):
+        with _native_pools().limit(limits=1, user_api="blas"):
             yield
     finally:
         _settings.reset(token)

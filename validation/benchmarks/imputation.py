@@ -7,8 +7,6 @@ is given its penalty and only fits. Compiled code is loaded before any timing.
 """
 
 import argparse
-import resource
-import sys
 import timeit
 
 import numpy as np
@@ -16,6 +14,7 @@ import pandas as pd
 from scipy.special import expit
 
 from npreg import krr_impute
+from validation.benchmarks.problems import peak_gib
 
 COVARIATES = ["x1", "x2", "x3", "x4"]
 TARGET_SECONDS = {1_000: 0.1, 100_000: 3, 1_000_000: 30}
@@ -43,11 +42,6 @@ def time_dense(data):
     from sklearn.kernel_ridge import KernelRidge
 
     return best_time(lambda: KernelRidge(kernel="rbf").fit(data[COVARIATES], data.full), len(data))
-
-
-def peak_gib():
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / 2 ** (30 if sys.platform == "darwin" else 20)
 
 
 def main():
