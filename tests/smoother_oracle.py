@@ -55,4 +55,7 @@ def residuals(data, design, kind):
     hat, count = weights(data, data, design, kind), len(membership(data, design))
     left = np.eye(len(data)) - hat
     scaled = left @ data.y.to_numpy() / np.linalg.norm(left, axis=1)
-    return scaled * (np.sqrt(count / (count - 1)) if "cluster" in design else 1)
+    if "cluster" not in design:
+        return scaled
+    mates = data.school.to_numpy() == data[["school"]].to_numpy()
+    return (scaled + hat * (mates - np.eye(len(data))) @ scaled / 2) * np.sqrt(count / (count - 1))

@@ -22,7 +22,7 @@ from npreg.engine.separable import GridSums, plan_grid
 
 MOST_SECONDS = 600.0  # for one pass on one core, by the cost model
 _WORTH_PLANNING = 4e-4
-_SAME_GROUP = Smooth(Profile((1.0,), support=1.0), bandwidth=0.5)
+SAME_GROUP = Smooth(Profile((1.0,), support=1.0), bandwidth=0.5)
 
 
 class TooMuchWork(ValueError):
@@ -97,7 +97,7 @@ class Sums:
         if self.pairs.own_row_only:
             own = _OwnRow(self.pairs.sources, self.kernel, values, self.terms)
         else:
-            own = Sums(self.pairs.within_groups, [*self.kernel, _SAME_GROUP], values, self.terms)
+            own = Sums(self.pairs.within_groups, [*self.kernel, SAME_GROUP], values, self.terms)
         self._parts = [
             (1, bulk, _unscale(self.values, self.log_scale)),
             (-1, own, _unscale(own.values, own.log_scale)),

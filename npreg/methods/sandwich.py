@@ -18,7 +18,7 @@ from npreg.engine import parallel
 from npreg.engine.points import add_by_label
 from npreg.engine.sums import MOST_SECONDS, too_much_work
 from npreg.methods.local import STABILISED
-from npreg.methods.smoother import MEAN, LinearEstimates, Smoother, distinct_blocks
+from npreg.methods.smoother import MEAN, LinearEstimates, LocalSmoother, Smoother, distinct_blocks
 
 _TILE_NUMBERS = 2**21
 _TILE_TARGETS = 2048
@@ -152,8 +152,21 @@ class Sandwich:
         adjusted = np.where(informative, residuals / np.sqrt(np.maximum(left, 1e-7)), pooled)
         if sample.clusters is not None:
             count = len(np.unique(sample.clusters))
-            adjusted *= np.sqrt(count / (count - 1))
+            adjusted = (adjusted + self._absorbed(adjusted) / 2) * np.sqrt(count / (count - 1))
         return adjusted
+
+    def _absorbed(self, residuals: Floats) -> Floats:
+        """Σ H_jk·e_k over the rest of each row's cluster: its shared error that the fit took up.
+
+        Adding half of it back is the first-order form of Bell and McCaffrey's (I − H_gg)^(−½).
+        """
+        smoother, sample = self.smoother, self.sample
+        if not isinstance(smoother, LocalSmoother):
+            return np.zeros(len(sample))
+        total, known = np.empty(len(sample)), np.nan_to_num(residuals)
+        for rows in np.array_split(sample.x.order, -(-len(sample) // smoother.block_rows)):
+            total[rows] = smoother.at(sample.x.rows[rows], [MEAN]).within_clusters(rows, known)
+        return total - self.leverage * known
 
     def by_unit(self, by_row: Floats, rows: Ints | slice = slice(None)) -> Floats:
         """Rows summed within clusters, if there are any."""

@@ -12,7 +12,7 @@ import numpy as np
 from npreg.common import Floats, Ints
 from npreg.engine.axes import Kernel, Smooth, Terms, own_weight
 from npreg.engine.points import Points
-from npreg.engine.sums import Pairs, Sums, pair_weights
+from npreg.engine.sums import SAME_GROUP, Pairs, Sums, pair_weights
 from npreg.methods.local import Column, Design, local_design, polynomial_columns
 from npreg.methods.regression import with_constant
 from npreg.methods.sample import Sample
@@ -193,6 +193,22 @@ class LocalEstimates:
         scale = np.exp(squared.log_scale - 2 * self.sums.log_scale)
         form = np.einsum("it,it->i", design.adjoint(dual, dual, 0.0, -scale), squared.values)
         return np.maximum(form, 0.0)
+
+    def within_clusters(self, rows: Ints, column: Floats) -> Floats:
+        """Σ l_ij·column_j over target i's own cluster, where the targets are these sample rows."""
+        clusters, sums, sources = (
+            self.smoother.sample.clusters,
+            self.sums,
+            self._sources(slice(None)),
+        )
+        assert clusters is not None
+        pairs = Pairs(sums.pairs.sources, sums.pairs.targets, (clusters, clusters[rows]))
+        # Each covariate comes with and without `column`, since the engine needs the weights first.
+        values = np.stack([sources, sources * column[:, None]], axis=2).reshape(len(column), -1)
+        terms = Terms({m: 2 * width for m, width in self.design.row_terms.widths.items()})
+        own = Sums(pairs.within_groups, [*sums.kernel, SAME_GROUP], values, terms)
+        found = np.einsum("it,it->i", self._adjoint(self.duals[:, 0]), own.values[:, 1::2])
+        return found * np.exp(own.log_scale - sums.log_scale)
 
     def gain(self) -> Floats:
         targets = self.sums.pairs.targets.rows

@@ -9,14 +9,14 @@ from npreg.common import Floats, Ints, reject_unknown
 from npreg.data import aligned, as_frame
 from npreg.engine import parallel
 from npreg.methods.dimensions import product_kernel, rate
-from npreg.methods.resampling import p_value
-from npreg.methods.specification import checked_seconds, statistics, wild_statistics
+from npreg.methods.specification import checked_seconds, statistics, wild_p_value
 from npreg.models.options import Options
 from npreg.models.regression import KernelRegressionResults, npreg
 from npreg.results.hypothesis import HypothesisTest
 
 _KERNELS = ("ckertype", "ckerorder", "ukertype", "okertype")
 _SEARCH = ("bws", "bwmethod", "regtype", "nmulti", "n_jobs", "progress")
+_SEARCHED = "The p-value is for the larger statistic at these bandwidths and at half of them."
 
 
 def npcmstest(
@@ -30,7 +30,8 @@ def npcmstest(
         Σ e_i·e_j·K_ij / √(2 Σ e_i²·e_j²·K_ij²),
 
     summed over pairs of different rows. It is large when neighbours' residuals share a sign.
-    The p-value is from a wild bootstrap that fits the model again in each draw.
+    The p-value is from a wild bootstrap that fits the model again in each draw. If the
+    bandwidths were cross-validated, it is that of the larger Jn at them and at half of them.
 
     Parameters
     ----------
@@ -78,16 +79,20 @@ def npcmstest(
         resampler.check_size(trial.sample)
         dimensions = trial.problem.dimensions
         start = [each.start(trial.nobs ** (-1 / rate(dimensions))) for each in dimensions]
-        checked_seconds(trial.sample, product_kernel(dimensions, np.array(start)), nboot)
+        checked_seconds(trial.sample, [product_kernel(dimensions, np.array(start))] * 2, nboot)
     kernel_fit = regression(**options)
     _check_response(kernel_fit, fit.model.endog)
-    sample, kernel, kept = kernel_fit.sample, kernel_fit.kernel, kernel_fit.dataset.kept
+    sample, kernels, kept = kernel_fit.sample, [kernel_fit.kernel], kernel_fit.dataset.kept
     if np.abs(residuals).max() <= 1e-12 * np.abs(fit.model.endog).max():
         raise ValueError("fit is exact, so it has no residuals to test.")
+    # The search favours bandwidths at which the errors happen to look like a pattern. Judged at
+    # those alone, a correct model would be rejected 9% of the time at the 5% level.
+    if searched := kernel_fit.choice.method in kernel_fit.problem.criteria:
+        kernels.append(product_kernel(kernel_fit.problem.dimensions, kernel_fit.choice.values / 2))
     with parallel.working(n_jobs=kernel_fit.options.n_jobs, progress=kernel_fit.options.progress):
         parts = residuals[kept], jacobian[kept], precision[kept]
-        draws = wild_statistics(sample, kernel, *parts, resampler)
-        statistic = float(statistics(sample, kernel, residuals[kept, None])[0])
+        pvalue = wild_p_value(sample, kernels, *parts, resampler)
+        statistic = float(statistics(sample, kernels[0], residuals[kept, None])[0])
     if np.isnan(statistic):
         raise ValueError("No two rows are within the kernel's reach of each other. Widen bws.")
 
@@ -104,9 +109,9 @@ def npcmstest(
         "Consistent Model Specification Test",
         "The parametric model of the mean is correct.",
         statistic,
-        float(p_value(statistic, draws)),
+        pvalue,
         header,
-        [f"Bandwidths: {listed}.", *kernel_fit.choice.notes],
+        [f"Bandwidths: {listed}.", *[_SEARCHED] * searched, *kernel_fit.choice.notes],
     )
 
 

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from npreg import npcmstest, npreg
 from npreg.methods.resampling import Resampler
+from npreg.methods.specification import statistics
 from tests import smoother_oracle as oracle
 from tests.smoother_oracle import BWS, DESIGNS, FORMULA, sample
 
@@ -31,6 +32,17 @@ def test_statistic_and_draws_equal_refitting(design):
     test = npcmstest(fit, FORMULA, data, bws=BWS, nboot=99, **design)
     assert_allclose(test.statistic, statistic)
     assert test.pvalue == (1 + np.sum(draws >= statistic)) / 100
+
+
+def test_searched_bandwidths_are_judged_with_their_halves():
+    data = sample()
+    fit, kernel_fit = smf.ols(CUBIC, data).fit(), npreg(FORMULA, data)
+    signs = Resampler(draws=99).multipliers(kernel_fit.sample)
+    errors = np.c_[fit.resid, signs * fit.resid.to_numpy()[:, None]]
+    errors -= fit.model.exog @ np.linalg.lstsq(fit.model.exog, errors)[0]
+    both = (npreg(FORMULA, data, bws=kernel_fit.bandwidth.values / k).kernel for k in (1, 2))
+    largest = np.max([statistics(kernel_fit.sample, kernel, errors) for kernel in both], axis=0)
+    assert npcmstest(fit, FORMULA, data, nboot=99).pvalue == np.mean(largest >= largest[0])
 
 
 def test_weights_and_clusters_of_the_fit_are_adopted():
