@@ -14,10 +14,12 @@ from npreg.models.significance import npsigtest
 from npreg.models.single_index import npindex
 from npreg.models.smooth_coefficients import npscoef
 from npreg.models.specification import npcmstest
+from npreg.models.splines import crs
 from npreg.results.bandwidth import Bandwidth
 
 __all__ = [
     "Bandwidth",
+    "crs",
     "kernel_properties",
     "krr_impute",
     "npcdens",

@@ -70,7 +70,7 @@ def held_out_loss(sample: Sample, index: Floats, profile: Profile, loss: Loss) -
     return float(weights @ losses) / len(y), gradient
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Component:
     """One component of a direction of length about 1."""
 

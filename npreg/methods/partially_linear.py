@@ -61,7 +61,7 @@ class PartiallyLinear:
     @cached_property
     def bread(self) -> Floats:
         weighted = self.unexplained * self.sample.weights[:, None]
-        return np.linalg.pinv(weighted.T @ self.unexplained, hermitian=True)
+        return np.linalg.pinv(weighted.T @ self.unexplained, hermitian=True).astype(float)
 
     @cached_property
     def _projection(self) -> Floats:

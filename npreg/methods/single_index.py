@@ -28,7 +28,7 @@ from npreg.methods.smoother import MEAN, LocalSmoother
 _SLOPE = 0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class SingleIndex:
     """The local constant fit of y on x′β, or its bias-corrected form.
 

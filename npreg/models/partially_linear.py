@@ -179,7 +179,7 @@ class PartiallyLinearResults(SemiparametricResults):
 
     @cached_property
     @computes
-    def estimates(self) -> Estimates:  # type: ignore[override]
+    def estimates(self) -> Estimates:
         names, fit = linear_part(self.dataset).names, self.smoother
         if self.options.cov_type == "asymptotic" and not self.dataset.weighted:  # np's formula
             df = self.nobs - len(names) - len(self.layout.smoothed)

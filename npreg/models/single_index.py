@@ -66,7 +66,7 @@ def npindex(
     >>> fit.params.round(1).tolist()
     [1.0, -2.0]
     """
-    own = {"method": method, "beta": None}
+    own: dict[str, Any] = {"method": method, "beta": None}
     without = ("bwmethod", "ukertype", "okertype")
     checked, data_options = read_options("npindex", options, own, without)
     method = checked.own["method"] or "ichimura"
@@ -217,7 +217,7 @@ class SingleIndexResults(SemiparametricResults):
 
     @cached_property
     @computes
-    def estimates(self) -> Estimates:  # type: ignore[override]
+    def estimates(self) -> Estimates:
         averages, cov, df = self._inference.of_averages(coefficient_averages)
         return _Normalised(list(self.beta.index), averages.values, cov, df)
 
@@ -294,8 +294,8 @@ def _link_panels(fit: SingleIndexResults, view: View) -> list[Panel]:
         raise ValueError("The link is a function of the index alone, so it takes no terms or at.")
     table = {"index": fit.index_values.to_numpy(), "y": fit._observed}
     options = {name: getattr(fit.options, name) for name in ("ckertype", "ckerorder", "n_jobs")}
-    design = {"weights": fit.sample.weights, "cluster": fit.sample.clusters}
-    link = npreg("y ~ index", table, bws=fit.choice.values, **options, **design)
+    options |= {"weights": fit.sample.weights, "cluster": fit.sample.clusters}
+    link = npreg("y ~ index", table, bws=fit.choice.values, **options)
 
     def pointwise(rows: Floats) -> Pointwise:
         return fit._bounded(link._pointwise(rows))

@@ -133,7 +133,7 @@ class SmoothCoefficientResults(SemiparametricResults):
 
     @cached_property
     @computes
-    def estimates(self) -> Estimates:  # type: ignore[override]
+    def estimates(self) -> Estimates:
         compute = partial(_average_coefficients, list(self._outputs.values()))
         averages, cov, df = self._inference.of_averages(compute)
         return Estimates(list(self._outputs), averages.values, cov, df)

@@ -1,0 +1,220 @@
+"""Regression splines for continuous and categorical data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from npreg.common import Bools, Floats, check_choice, check_count
+from npreg.data import Dataset, build_dataset
+from npreg.engine import parallel
+from npreg.methods.dimensions import product_kernel
+from npreg.methods.spline_search import MOST_COEFFICIENTS, SplineCV, SplineSpace
+from npreg.methods.splines import SplineSmoother
+from npreg.models.base import Header, Results
+from npreg.models.options import Options, SharedOptions, read_options
+from npreg.models.plotting import PlotKind
+from npreg.models.selection import Choice, Problem, choose, make_dimensions, make_sample
+from npreg.models.semiparametric import StructuredResults
+
+MOST_DEGREE = 10
+_WITHOUT = ("bwtype", "ckertype", "ckerorder", "undersmooth", "nmulti")
+_LEAST_LAMBDA = 1e-4
+
+
+def crs(
+    formula: str, data: Any, *, basis: str | None = None, degree: Any = None, segments: Any = None,
+    knots: str | None = None, kernel: bool | None = None, **options: Unpack[SharedOptions],
+) -> SplineResults:  # fmt: skip
+    """Regression splines on continuous and categorical variables (Ma, Racine and Yang 2015).
+
+    The estimate is B(x)′β̂(z), where B holds B-splines of the continuous variables and β̂(z)
+    minimises Σ_j w_j · L(z, Z_j) · (Y_j − B(X_j)′β)², L being a kernel over the factors.
+    Whatever is not given is chosen by cross-validation.
+
+    Parameters
+    ----------
+    formula
+        Such as ``"lwage ~ educ + exper + female"``.
+    data
+        A pandas, polars or Arrow table, or a dict of arrays.
+    basis
+        ``"additive"``, ``"tensor"`` (all interactions), or ``"auto"``, the default.
+    degree, segments
+        For the continuous variables: one number, one for each, or a dict of some. Degree 0
+        leaves a variable out. There is one segment more than there are inner knots.
+    knots
+        ``"quantiles"`` (the default) or ``"uniform"``.
+    kernel
+        False makes factors dummies, which shift the level only.
+    **options
+        The shared options, less those of continuous kernels. `bws` holds the factors' λ.
+
+    Examples
+    --------
+    >>> from statsmodels.datasets import engel
+    >>> fit = crs("np.log(foodexp) ~ np.log(income)", engel.load().data, degree=1, segments=1)
+    >>> round(fit.gradients.iloc[0, 0].item(), 3)
+    0.856
+    """
+    own = {"basis": basis, "degree": degree, "segments": segments, "knots": knots, "kernel": kernel}
+    checked, data_options = read_options("crs", options, own, _WITHOUT)
+    if "ukertype" not in options and not hasattr(checked.bws, "options"):
+        checked = replace(checked, ukertype="liracine")
+    own = dict(checked.own)
+    check_choice("basis", own["basis"], (None, "auto", "additive", "tensor"))
+    check_choice("knots", own["knots"], (None, "quantiles", "uniform"))
+    check_choice("kernel", own["kernel"], (None, True, False))
+    check_choice("bwmethod", checked.bwmethod, (None, "cv.ls"))
+    dataset = build_dataset(formula, data, response="numeric", **data_options)
+    space = _space(dataset, checked)
+    variables = dataset.parts[0].variables
+    problem = Problem(
+        "crs", [variables[k] for k in space.factors], space.dimensions, space.sample, {}
+    )
+    given = None
+    if checked.bws is not None:
+        given = choose(problem, replace(checked, bwmethod=None), dataset.index)
+    tensors = {"additive": [False], "tensor": [True]}.get(own["basis"], [False, True])
+    with parallel.working(n_jobs=checked.n_jobs, progress=checked.progress):
+        best = space.select(tensors, given.values if given else None)
+    if best is None:
+        raise ValueError(
+            f"The data do not determine this spline, or it is too large (over "
+            f"{MOST_COEFFICIENTS:,} coefficients, or too many cells of the factors). Remove a "
+            "collinear term, lower degree or segments, or use basis='additive' or kernel=False."
+        )
+    found = space.basis(best.shapes, best.tensor)
+    names = [variables[k].name for k in space.wanted]
+    own = {
+        "basis": "tensor" if found.tensor or tensors == [True] else "additive",
+        "degree": {name: shape[0] for name, shape in zip(names, best.shapes, strict=True)},
+        "segments": {name: shape[1] for name, shape in zip(names, best.shapes, strict=True)},
+        "knots": own["knots"] or "quantiles",
+        "kernel": own["kernel"] is None or bool(own["kernel"]),
+    }
+    problem = replace(
+        problem, criteria={"cv.ls": partial(SplineCV, basis=found, cells=space.cells)}
+    )
+    choice = given or Choice(best.values, "cv.ls", space.sample, best.converged)
+    return SplineResults(dataset, replace(checked, own=own), problem, choice, space)
+
+
+def _space(dataset: Dataset, options: Options) -> SplineSpace:
+    block, own = dataset.parts[0], options.own
+    levels = {k: len(v.levels) for k, v in enumerate(block.variables) if v.levels}
+    axes = [k for k in range(len(block.names)) if k not in levels]
+    names = [block.names[k] for k in axes]
+    degrees = _by_variable("degree", own["degree"], names, 0, MOST_DEGREE)
+    segments = _by_variable("segments", own["segments"], names, 1, MOST_COEFFICIENTS)
+    factors = list(levels) if own["kernel"] in (None, True) else []
+    variables = [block.variables[k] for k in factors]
+    return SplineSpace(
+        make_sample(dataset, block.variables, block.values, dataset.response.values),
+        dict(zip(axes, zip(degrees, segments, strict=True), strict=True)),
+        own["knots"] == "uniform",
+        factors,
+        make_dimensions(dataset, variables, block.values[:, factors], options, density=False),
+        [] if factors else list(levels.items()),
+    )
+
+
+def _by_variable(option: str, given: Any, names: list[str], least: int, most: int) -> list[Any]:
+    """A whole number for each continuous variable, or None where it is to be chosen."""
+    if isinstance(given, Mapping | pd.Series):
+        for name in list(given.keys()):
+            check_choice(f"A name in {option}", name, names)
+        given = [given.get(name) for name in names]
+    values = list(given) if np.ndim(given) else [given] * len(names)
+    if len(values) != len(names):
+        raise ValueError(f"{option} needs one number for each of {names}, but has {len(values)}.")
+    for value in values:
+        if value is not None:
+            check_count(option, value, least)
+            if value > most:
+                raise ValueError(f"{option} is at most {most:,}, not {value:,}.")
+    return [value if value is None else int(value) for value in values]
+
+
+class SplineResults(StructuredResults):
+    """The results of `crs`; `params` are the average marginal effects."""
+
+    estimator, title = "crs", "Regression Spline Results"
+
+    def __init__(
+        self, dataset: Dataset, options: Options, problem: Problem, choice: Choice,
+        space: SplineSpace,
+    ) -> None:  # fmt: skip
+        super().__init__(dataset, options, problem, choice)
+        self._space = space
+
+    @property
+    def basis(self) -> str:
+        """``"additive"`` or ``"tensor"``."""
+        return self.options.own["basis"]
+
+    @property
+    def degree(self) -> pd.Series:
+        """The degree of each continuous variable; 0 if it was left out."""
+        return pd.Series(self.options.own["degree"], dtype=int, name="degree")
+
+    @property
+    def segments(self) -> pd.Series:
+        """The number of segments of each continuous variable, before tied knots are merged."""
+        return pd.Series(self.options.own["segments"], dtype=int, name="segments")
+
+    @property
+    def knots(self) -> dict[str, Floats]:
+        """The inner knots of each variable in the spline."""
+        splines = self.smoother.basis.splines
+        return {self.block.names[s.axis]: np.array(s.breaks[1:-1]) for s in splines}
+
+    @cached_property
+    def smoother(self) -> SplineSmoother:
+        shapes = list(zip(self.degree, self.segments, strict=True))
+        basis = self._space.basis(shapes, self.basis == "tensor")
+        return SplineSmoother(self.sample, basis, self._space.factors, self.kernel)
+
+    @cached_property
+    def corrected(self) -> SplineSmoother:
+        """One degree higher, and with dummies so that λ does not shrink the factors' effects."""
+        space, variables = self._space, self.block.variables
+        dummies = tuple((k, len(v.levels)) for k, v in enumerate(variables) if v.levels)
+        values = np.maximum(self.choice.values, _LEAST_LAMBDA)
+        kernel, shapes = product_kernel(space.dimensions, values), []
+        for axis, degree, segments in zip(space.wanted, self.degree, self.segments, strict=True):
+            room = degree + segments < len(self.sample.x.distinct(axis)[0])
+            shapes.append(((degree + room, segments), (max(degree, 1), segments)))
+        for step in (0, 1):  # the richest that the data determine
+            basis = space.basis([each[step] for each in shapes], self.basis == "tensor")
+            basis = replace(basis, dummies=dummies)
+            smoother = SplineSmoother(self.sample, basis, space.factors, kernel)
+            if space.fits(basis, self.nobs / 2) and smoother.equations.identified:
+                return smoother
+        return self.smoother
+
+    def _extrapolated(self, rows: Floats) -> Bools:
+        return Results._extrapolated(self, rows)
+
+    def _plot_kinds(self) -> dict[str, PlotKind]:
+        kinds = super()._plot_kinds()
+        return {name: kinds[name] for name in kinds if name != "criterion" or self.kernel}
+
+    def _correction_note(self) -> str:
+        if self._inference.sandwich.smoother is self.smoother:
+            return "Effects and intervals are not bias-corrected."
+        return super()._correction_note()
+
+    def _header(self) -> Header:
+        first, *rest = super()._header()
+        return [first, ("Basis", self.basis), *rest]
+
+    def _tables(self, alpha: float) -> list[pd.DataFrame]:
+        *effects, bandwidths = super()._tables(alpha)
+        tables = [*effects, pd.concat([self.degree, self.segments], axis=1), bandwidths]
+        return [table for table in tables if len(table)]
