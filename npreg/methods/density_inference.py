@@ -22,6 +22,7 @@ from npreg.engine.profiles import Profile
 from npreg.engine.sums import TooMuchWork
 from npreg.methods.density import KernelMean, Ratio
 from npreg.methods.kernel_terms import bounded_axes, mirror_images, squared_terms
+from npreg.methods.neighbours import Neighbours
 from npreg.methods.quantiles import KernelQuantile
 from npreg.methods.resampling import Resampler, draw_covariance
 
@@ -60,6 +61,7 @@ class Variances:
         estimator, sample = self.estimator, self.estimator.sample
         mean = estimator.cdf if isinstance(estimator, KernelQuantile) else estimator
         independent = sample.clusters is None and not bounded_axes(mean.dimensions)
+        independent = independent and not _adaptive_outcomes(estimator)
         if independent and self.axis is None and len(rows) * len(sample) > _BLOCK_PAIRS:
             squares = _squared_influence(estimator, rows)
         else:
@@ -85,7 +87,21 @@ class Variances:
                 f"limit is {MOST_PAIRS:,} pairs. Ask for them on a grid."
             )
         for part in _split(rows, max(_BLOCK_PAIRS // n, 16)):
-            yield self.estimator.influence(part, self.axis)
+            yield self.estimator.influence(part, self.axis) + self._through_bandwidths(part)
+
+    def _through_bandwidths(self, rows: Floats) -> Floats | float:
+        """Adaptive bandwidths are random too: without this, a density's errors are a third low."""
+        estimator, total = self.estimator, 0.0
+        for k, outcome in _adaptive_outcomes(estimator).items():
+            assert isinstance(estimator, KernelMean)
+            before, after = estimator.dimensions[:k], estimator.dimensions[k + 1 :]
+            wide, narrow = (
+                replace(estimator, dimensions=[*before, outcome.widened(math.exp(step)), *after])
+                for step in (0.1, -0.1)
+            )
+            slopes = (wide.influence(rows, self.axis) - narrow.influence(rows, self.axis)) / 0.2
+            total = total + outcome.crowding(estimator.values[k], slopes)  # type: ignore[assignment]
+        return total
 
     def _by_unit(self, rows: Floats) -> Iterator[Floats]:
         clusters = self.estimator.sample.clusters
@@ -99,12 +115,27 @@ class Variances:
         return resampler.replicate(partial(_refitted, self.estimator, rows, self.axis), sample)
 
 
+def _adaptive_outcomes(estimator: Estimator) -> dict[int, Neighbours]:
+    """A density's own variables that have adaptive bandwidths; integrals hardly feel them."""
+    if not isinstance(estimator, KernelMean) or estimator.operator != "normal":
+        return {}
+    outcomes = enumerate(estimator.dimensions[: estimator.outcomes])
+    return {k: each for k, each in outcomes if isinstance(each, Neighbours) and each.adaptive}
+
+
 def _split(rows: Floats, size: int) -> list[Floats]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def _refitted(estimator: Estimator, rows: Floats, axis: int | None, drawn: Ints) -> Floats:
     return estimator.on(estimator.sample.take(drawn)).estimate(rows, axis)
+
+
+def _has_squared_form(mean: KernelMean) -> bool:
+    """Whether each row has one term of its own, whose square the engine can sum accurately."""
+    shapes = [axis.profile for axis in mean.kernel if isinstance(axis, Smooth)]
+    above_fourth = any(p.cumulative and not p.compact and len(p.coefficients) > 2 for p in shapes)
+    return mean.sample.clusters is None and not (above_fourth or bounded_axes(mean.dimensions))
 
 
 def _squared_influence(estimator: Estimator, rows: Floats) -> Floats:

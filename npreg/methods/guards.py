@@ -42,6 +42,21 @@ def search_above_resolution(
             limits[k] = (rule, rule) if guarded else dimensions[k].limits()
 
 
+def limits_against_spikes(
+    dimensions: Sequence[Dimension], values: Floats
+) -> dict[int, tuple[float, float]]:
+    """Ranges from √(distinct values) up for a generalized density's k, if any k is below that.
+
+    With few neighbours its spikes hold more than unit mass, which the criteria reward.
+    """
+    limits = {
+        k: (float(int(len(each.distinct) ** 0.5)), each.limits()[1])
+        for k, each in enumerate(dimensions)
+        if isinstance(each, Neighbours) and each.density and not each.adaptive
+    }
+    return limits if any(values[k] < least for k, (least, _) in limits.items()) else {}
+
+
 def dominant_rows(
     search: Search, factory: CriterionFactory, sample: Sample, values: Floats
 ) -> Ints | None:

@@ -3,6 +3,9 @@
 Tied rows count as one neighbour, so h is never 0 and moves continuously with the point.
 """
 
+from __future__ import annotations
+
+import copy
 import math
 from dataclasses import dataclass
 
@@ -11,6 +14,8 @@ import numpy as np
 from npreg.common import Floats
 from npreg.engine import profiles
 from npreg.engine.axes import Smooth
+from npreg.engine.points import add_by_label
+from npreg.methods.criterion import Criterion
 from npreg.methods.dimensions import Continuous
 
 
@@ -36,6 +41,8 @@ class Neighbours(Continuous):
     Distances are always the full sample's, so a k means the same h on a search's subsamples.
     """
 
+    _widening = 1.0
+
     def __init__(
         self, column: Floats, weights: Floats | None, family: str, order: int, density: bool,
         adaptive: bool,
@@ -46,11 +53,12 @@ class Neighbours(Continuous):
     def axis(self, value: float, operator: str = "normal") -> Smooth:
         if self.adaptive and operator == "convolution":
             raise ValueError(
-                "A density's cv.ls is not available with bwtype='adaptive_nn'. Use 'cv.ml'."
+                "bwtype='adaptive_nn' has no convolution kernel, and so its densities have no "
+                "cv.ls. Use 'cv.ml'."
             )
-        if not self.adaptive and operator == "integral":
+        if self.density and not self.adaptive and operator == "integral":
             raise ValueError(
-                "A density with bwtype='generalized_nn' does not integrate to 1, so it has no "
+                "With bwtype='generalized_nn' a density does not integrate to 1, so there is no "
                 "distribution function. Use 'adaptive_nn' or 'fixed'."
             )
         k, values = int(value), self.distinct
@@ -60,7 +68,7 @@ class Neighbours(Continuous):
         distance = NeighbourDistance(values, k, bandwidth)
         return Smooth(
             profiles.OPERATORS[operator](self.profile),
-            bandwidth,
+            bandwidth * self._widening,
             unit=typical if self.density else min(typical * self.kernel_sd, self.sd),
             at_target=None if self.adaptive else distance,
             at_source=distance if self.adaptive else None,
@@ -94,3 +102,41 @@ class Neighbours(Continuous):
 
     def smoothed_out(self, value: float) -> bool:
         return False
+
+    def widened(self, factor: float) -> Neighbours:
+        """The same variable with every h multiplied by a factor."""
+        other = copy.copy(self)
+        other._widening = factor
+        return other
+
+    def crowding(self, value: float, slopes: Floats) -> Floats:
+        """Each row's influence on some estimates through the other rows' adaptive bandwidths.
+
+        `slopes[estimate, j]` is the derivative in log h_j. A new value within h_j of row j
+        shrinks that h by a share 1/k; a row that ties with another adds no value.
+        """
+        values, codes, counts = np.unique(self.column, return_inverse=True, return_counts=True)
+        reach = NeighbourDistance(values, int(value), 1.0)(values)[codes] * (1 - 1e-9)
+        starts = np.searchsorted(values, self.column - reach)
+        ends = np.searchsorted(values, self.column + reach, "right")
+        entering, leaving = (add_by_label(at, slopes.T, len(values) + 1) for at in (starts, ends))
+        influence = (leaving - entering).cumsum(axis=0)[codes].T * (counts[codes] == 1) / value
+        return influence - influence.mean(axis=1, keepdims=True)
+
+
+def best_nearby(criterion: Criterion, values: Floats) -> Floats:
+    """Try each k within a quarter of itself: criteria are jagged in k, and trap a descent."""
+    sign = -1 if criterion.maximise else 1
+
+    def loss(trial: Floats) -> float:
+        value = criterion(trial)[0]
+        return sign * value if math.isfinite(value) else math.inf
+
+    for d, parameter in enumerate(criterion.parameters):
+        if isinstance(parameter, Neighbours):
+            steps = np.linspace(-1, 1, 17) * max(values[d] / 4, 4)
+            ks = np.clip(np.round(values[d] + steps), *parameter.limits())
+            values = min(
+                (np.where(np.arange(len(values)) == d, k, values) for k in np.unique(ks)), key=loss
+            )
+    return values

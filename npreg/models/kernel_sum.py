@@ -1,6 +1,7 @@
 """The engine's weighted kernel sums, for building estimators of one's own."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -78,6 +79,7 @@ def npksum(
     )
     operators = _operators(operator, {variable.name: variable.kind for variable in block.variables})
     kernel = [d.axis(h, name) for d, h, name in zip(dimensions, bandwidths, operators, strict=True)]
+    kernel = [replace(axis, dilution=0) if isinstance(axis, Smooth) else axis for axis in kernel]
     rows, index = (block.values, dataset.index) if at is None else block.encode(at)
     complete = ~np.isnan(rows[:, 0])
     result = np.full((len(rows), columns.shape[1]), np.nan)

@@ -12,7 +12,12 @@ from npreg.results.bandwidth import Bandwidth
 KERNEL_OPTIONS = ("bwtype", "ckertype", "ckerorder", "ukertype", "okertype")
 DATA_OPTIONS = ("weights", "cluster", "missing")
 MOST_DRAWS = 100_000
-_WITH_NEIGHBOURS = ("npreg", "npudens")
+_GENERALIZED = ("npreg", "npudens", "npcdens", "npconmode", "npplreg", "npscoef", "npksum")
+# A distribution function whose h moves with the point can fall as well as rise.
+_WITH_NEIGHBOURS = {
+    "generalized_nn": _GENERALIZED,
+    "adaptive_nn": (*_GENERALIZED, "npudist", "npcdist", "npqreg"),
+}
 
 
 class SharedOptions(TypedDict, total=False):
@@ -133,10 +138,8 @@ def read_options(
 def _check_neighbours(function: str, options: Options) -> None:
     """Refuse nearest neighbours wherever only a fixed bandwidth has a meaning."""
     bwtype = f"bwtype={options.bwtype!r}"
-    if function not in _WITH_NEIGHBOURS:
-        raise ValueError(
-            f"{function} takes only bwtype='fixed'; {bwtype} is for {', '.join(_WITH_NEIGHBOURS)}."
-        )
+    if function not in (able := _WITH_NEIGHBOURS[options.bwtype]):
+        raise ValueError(f"{bwtype} is for {', '.join(able)}. In {function}, use bwtype='fixed'.")
     if options.bwmethod is not None and not str(options.bwmethod).startswith("cv."):
         raise ValueError(
             f"{bwtype} needs a number of neighbours, which bwmethod={options.bwmethod!r} does not "

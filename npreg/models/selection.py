@@ -15,7 +15,7 @@ from npreg.engine.points import Points
 from npreg.methods import guards
 from npreg.methods.criterion import Criterion
 from npreg.methods.dimensions import Categorical, Continuous, Dimension, is_continuous, rate
-from npreg.methods.neighbours import Neighbours
+from npreg.methods.neighbours import Neighbours, best_nearby
 from npreg.methods.rules import undersmoothed
 from npreg.methods.sample import Sample
 from npreg.methods.search import search
@@ -68,7 +68,7 @@ def make_dimensions(
     dataset: Dataset, variables: Sequence[Variable], x: Floats, options: Options, density: bool
 ) -> list[Dimension]:
     """How each variable is smoothed; `density` if its own probabilities are being estimated."""
-    weights, dimensions = dataset.weights if dataset.weighted else None, []  # type: ignore[var-annotated]
+    weights, dimensions = dataset.weights if dataset.weighted else None, []
     for variable, column in zip(variables, x.T, strict=True):
         if variable.kind == "continuous":
             smoothing = column, weights, options.ckertype, options.ckerorder, density
@@ -172,6 +172,14 @@ def _searched(problem: Problem, options: Options, index: pd.Index) -> Choice:
         sample = sample.with_clusters(sample.twins)
         selection, heaped = guards.search_above_resolution(run, factory, sample, dimensions, True)
         notes.append(_TWINS)
+    if options.bwtype != "fixed":
+        selection = replace(selection, values=best_nearby(factory(sample), selection.values))
+    if guarded and (limits := guards.limits_against_spikes(dimensions, selection.values)):
+        selection = run(factory, sample, limits=limits)
+        notes.append(
+            "The criterion preferred so few neighbours that the density is all spikes, so k was "
+            "kept at or above the square root of the number of distinct values."
+        )
     for k in heaped:
         notes.append(
             f"{problem.variables[k].name} is heaped on a few values, and the criterion has no "

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from npreg import Bandwidth, npreg, npudens
+from npreg import Bandwidth, npcdens, npindex, npksum, npplreg, npreg, npscoef, npudens, npudist
 
 TYPES = ["generalized_nn", "adaptive_nn"]
 KERNELS = {"gaussian": norm.pdf, "epan2": lambda u: 0.75 * np.maximum(1 - u**2, 0)}
@@ -84,16 +84,66 @@ def test_standard_errors_and_averages_use_the_local_weights(bwtype):
     np.testing.assert_allclose(errors, np.sqrt(hat**2 @ noise), rtol=1e-6)
     line = npreg("y ~ x", data.assign(y=1 + 2 * data.x), regtype="ll", **options)
     assert line.params["x"] == pytest.approx(2)
-    terms = kernel_matrix(data, data, {"x": 15}, bwtype)
-    errors = npudens("~ x", data, **options).get_prediction().summary_frame().mean_se
-    np.testing.assert_allclose(errors, terms.std(axis=1, ddof=1) / np.sqrt(80), rtol=1e-6)
+
+
+@pytest.mark.parametrize("bwtype", TYPES)
+@pytest.mark.parametrize("kernel", ["gaussian", "uniform"])
+def test_density_errors_allow_for_random_bandwidths(bwtype, kernel):
+    rng, at = np.random.default_rng(0), {"x": np.linspace(-1, 1, 9)}
+    options = {"bws": [25], "bwtype": bwtype, "ckertype": kernel}
+    fits = [npudens("~ x", {"x": rng.normal(size=300)}, **options) for _ in range(100)]
+    spread = np.std([fit.predict(at) for fit in fits], axis=0).mean()
+    errors = np.mean([fit.variance(at) ** 0.5 for fit in fits[:20]])
+    assert errors == pytest.approx(spread, rel=0.15)
+
+
+@pytest.mark.parametrize("bwtype", TYPES)
+def test_other_estimators_equal_their_definitions(bwtype):
+    data = make_data()
+    options, y = {"bws": [20], "bwtype": bwtype}, data.y.to_numpy()
+    matrix = kernel_matrix(data, data, {"x": 20}, bwtype)
+
+    def conditional(shift):
+        given = kernel_matrix(data, data, {"x": 20}, bwtype, shift=shift)
+        return (given * kernel_matrix(data, data, {"y": 15}, bwtype)).sum(1) / given.sum(1)
+
+    fit = npcdens("y ~ x", data, bws={"y": 15, "x": 20}, bwtype=bwtype)
+    np.testing.assert_allclose(fit.predict(), conditional(0))
+    slopes = (conditional(1e-6) - conditional(-1e-6)) / 2e-6
+    np.testing.assert_allclose(fit.gradients.x, slopes, atol=1e-7)
+
+    residuals = data[["z", "y"]] - matrix @ data[["z", "y"]].to_numpy() / matrix.sum(1)[:, None]
+    beta = residuals.z @ residuals.y / (residuals.z @ residuals.z)
+    assert npplreg("y ~ z | x", data, **options).params["z"] == pytest.approx(beta)
+    local = np.polyfit(data.z, y, 1, w=np.sqrt(matrix[0]))[::-1]
+    np.testing.assert_allclose(npscoef("y ~ z | x", data, **options).coefficients.iloc[0], local)
+
+    h = reach(data.x, data.x, 20)
+    undivided = matrix * (h if bwtype == "adaptive_nn" else h[:, None])
+    np.testing.assert_allclose(npksum("~ x", data, **options), undivided.sum(axis=1))
+
+
+def test_an_adaptive_distribution_function():
+    data = make_data()
+    x = data.x.to_numpy()
+    fit = npudist("~ x", data, bws=[10], bwtype="adaptive_nn")
+    expected = norm.cdf((x[:, None] - x) / reach(x, x, 10)).mean(axis=1)
+    np.testing.assert_allclose(fit.predict(), expected)
+
+
+def test_the_default_search_avoids_a_density_of_spikes():
+    data = make_data(400)
+    assert npudens("~ z", data, bwtype="generalized_nn", bwmethod="cv.ml").bandwidth.values.z < 4
+    guarded = npudens("~ z", data, bwtype="generalized_nn").bandwidth
+    assert guarded.values.z >= 20
+    assert "spikes" in guarded.notes[0]
 
 
 @pytest.mark.parametrize("bwtype", TYPES)
 @pytest.mark.parametrize(("estimator", "formula"), [(npreg, "y ~ x"), (npudens, "~ y")])
 def test_search_finds_the_best_whole_k(bwtype, estimator, formula):
     data, sign = make_data(), 1 if estimator is npreg else -1
-    fit = estimator(formula, data, bwtype=bwtype)
+    fit = estimator(formula, data, bwtype=bwtype, bwmethod="cv.ls" if sign > 0 else "cv.ml")
     losses = [
         sign * estimator(formula, data, bws=[k], bwtype=bwtype).criterion() for k in range(1, 40)
     ]
@@ -138,3 +188,11 @@ def test_what_has_no_meaning_is_refused():
         npreg("y ~ x", data, bwtype="generalized_nn", bwmethod="scott")
     with pytest.raises(ValueError, match=r"Use 'cv\.ml'"):
         npudens("~ x", data, bwtype="adaptive_nn", bwmethod="cv.ls")
+    with pytest.raises(ValueError, match="In npudist, use bwtype='fixed'"):
+        npudist("~ x", data, bwtype="generalized_nn")
+    with pytest.raises(ValueError, match="no distribution function"):
+        npudens("~ x", data, bws=[9], bwtype="generalized_nn").cdf()
+    with pytest.raises(ValueError, match="need bwtype='fixed'"):
+        npudens("~ z", data, bwtype="adaptive_nn", bounds={"z": (0, 1)})
+    with pytest.raises((TypeError, ValueError), match="bwtype"):
+        npindex("y ~ x + z", data, bwtype="adaptive_nn")
