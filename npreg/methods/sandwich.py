@@ -83,11 +83,11 @@ class Averages:
 
     @staticmethod
     def join(parts: Sequence[Averages]) -> Averages:
-        columns = (
+        values, weights, spread = (
             np.concatenate(arrays, axis=-1)
             for arrays in zip(*((p.values, p.weights, p.spread) for p in parts), strict=True)
         )
-        return Averages(*columns, undefined=max(part.undefined for part in parts))  # type: ignore[call-arg, misc]
+        return Averages(values, weights, spread, max(part.undefined for part in parts))
 
 
 def average(smoother: Smoother, rows: Floats, outputs: Sequence[int], shares: Floats) -> Averages:
@@ -106,8 +106,8 @@ def average(smoother: Smoother, rows: Floats, outputs: Sequence[int], shares: Fl
     totals = np.where(shares.any(axis=0), shares.sum(axis=0), np.nan)
     means = values.T @ shares / totals
     spread = (values[:, :, None] - means) * (shares / totals)[:, None]
-    flat = (array.reshape(len(array), -1) for array in (weights / totals, spread))
-    return Averages(means.ravel(), *flat, undefined=int((~defined).sum()))  # type: ignore[call-arg, misc]
+    weights, spread = (array.reshape(len(array), -1) for array in (weights / totals, spread))
+    return Averages(means.ravel(), weights, spread, int((~defined).sum()))
 
 
 class Sandwich:

@@ -167,7 +167,8 @@ class Plots:
         ax
             Axes to draw on, one for each panel.
         at
-            Where to hold other terms: ``{"educ": 12}``. By default, at medians and modes.
+            Where to hold other terms or their columns: ``{"educ": 12}``. By default, at
+            medians and modes.
         alpha, uniform
             The band's level is 1 − alpha, at each point or (if `uniform`) over a whole panel.
         points, trim
@@ -193,8 +194,24 @@ def make_panels(fit: Any, kind: str, terms: Any, options: Mapping[str, Any]) -> 
     check_choice("kind", kind, kinds)
     terms = [terms] if isinstance(terms, str) else None if terms is None else list(terms)
     options = {"trim": 0.0 if fit._observed is None else 0.01, **options}
+    if isinstance(at := options.get("at"), Mapping):
+        options = {**options, "at": _by_term(fit, at)}
     with parallel.working(n_jobs=fit.options.n_jobs, progress=fit.options.progress):
         return kinds[kind](fit, View(fit.block, fit.dataset.weights, terms, **options))
+
+
+def _by_term(fit: Any, at: Mapping[str, Any]) -> dict[str, Any]:
+    """`at` with a column, such as income, turned into the terms made of it: np.log(income)."""
+    block = fit.block
+    terms = [v for v in block.variables if v.name not in at and set(v.columns) <= set(at)]
+    columns = {name: at[name] for variable in terms for name in variable.columns}
+    if not columns:
+        return dict(at)
+    if any(np.ndim(value) for value in columns.values()):
+        raise ValueError(f"at takes one value for each column, not {columns}.")
+    row = block.decode(block.encode(fit.dataset.frame[:1].assign(**columns))[0])
+    rest = {name: value for name, value in at.items() if name in block.names or name not in columns}
+    return rest | {variable.name: row[variable.name].tolist()[0] for variable in terms}
 
 
 def slice_panel(

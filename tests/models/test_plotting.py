@@ -71,6 +71,13 @@ def test_many_rows_are_thinned():
         assert max(marks) == MOST_MARKS
 
 
+def test_at_takes_a_term_or_its_column():
+    fit = npreg("y ~ x + np.log(w) + C(g)", sample(), bws=[0.3, 0.5, 0.2])
+    for at in {"w": 2, "g": "c"}, {"np.log(w)": np.log(2), "C(g)": "c"}:
+        row = fit.plot_data(terms="x", at=at, points=3).iloc[0]
+        assert (row["np.log(w)"], row["C(g)"]) == (np.log(2), "c")
+
+
 def test_a_two_valued_number_is_drawn_as_points():
     fit = npreg("y ~ d + x", sample().assign(d=lambda d: 5 * (d.z > 0)), bws=[1, 0.3])
     assert fit.plot_data(terms="d").d.tolist() == [0, 5]
