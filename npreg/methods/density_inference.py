@@ -60,9 +60,7 @@ class Variances:
             return np.concatenate([each.filled(np.nan) for each in variances])
         estimator, sample = self.estimator, self.estimator.sample
         mean = estimator.cdf if isinstance(estimator, KernelQuantile) else estimator
-        independent = sample.clusters is None and not bounded_axes(mean.dimensions)
-        independent = independent and not _adaptive_outcomes(estimator)
-        if independent and self.axis is None and len(rows) * len(sample) > _BLOCK_PAIRS:
+        if _has_squared_form(mean) and self.axis is None and len(rows) * len(sample) > _BLOCK_PAIRS:
             squares = _squared_influence(estimator, rows)
         else:
             squares = np.concatenate([np.vecdot(each, each) for each in self._by_unit(rows)])
@@ -135,7 +133,8 @@ def _has_squared_form(mean: KernelMean) -> bool:
     """Whether each row has one term of its own, whose square the engine can sum accurately."""
     shapes = [axis.profile for axis in mean.kernel if isinstance(axis, Smooth)]
     above_fourth = any(p.cumulative and not p.compact and len(p.coefficients) > 2 for p in shapes)
-    return mean.sample.clusters is None and not (above_fourth or bounded_axes(mean.dimensions))
+    shared = mean.sample.clusters is not None or bounded_axes(mean.dimensions)
+    return not (shared or above_fourth or _adaptive_outcomes(mean))
 
 
 def _squared_influence(estimator: Estimator, rows: Floats) -> Floats:

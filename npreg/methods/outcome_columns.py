@@ -6,14 +6,15 @@ For a conditional density, columns Φ with Φ·Φᵀ = the convolution kernel be
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
 from npreg.common import Floats, Ints
-from npreg.engine.axes import Axis, Smooth
+from npreg.engine.axes import Axis, Smooth, plain_terms
 from npreg.engine.points import Points, add_by_label
-from npreg.engine.sums import TooMuchWork
+from npreg.engine.sums import Pairs, TooMuchWork, pair_weights
 from npreg.methods.dimensions import Continuous, Dimension
 from npreg.methods.kernel_terms import mirror_images
 
@@ -48,7 +49,18 @@ def blocks_of(columns: int, rows: int) -> list[slice]:
 
 def kernel_matrix(axis: Axis, nodes: Floats, distinct: Floats, codes: Ints) -> Matrix:
     """The weight of each row's outcome at each node."""
-    return lambda slope: axis.matrix(nodes, distinct, 0, slope).T[codes]
+    if not isinstance(axis, Smooth):
+        return lambda slope: axis.matrix(nodes, distinct, 0, slope).T[codes]
+    return lambda slope: _weights(replace(axis, profile=axis.term(0, slope)), nodes, distinct)[
+        codes
+    ]
+
+
+def _weights(axis: Smooth, nodes: Floats, distinct: Floats) -> Floats:
+    """[distinct value, node], by the engine's loop: several times quicker than `axis.matrix`."""
+    pairs = Pairs(Points(distinct[:, None], [True]), Points(nodes[:, None], [True]))
+    adjoint, values = np.ones((len(nodes), 1)), np.ones((len(distinct), 1))
+    return pair_weights(pairs, [axis], adjoint, values, plain_terms(1), np.zeros(len(nodes))).T
 
 
 def square_roots(
@@ -133,6 +145,6 @@ def _at_nodes(
     profile = axis.profile
     if slope:  # of the kernel over h
         profile = profile.with_polynomial(axis.term(0, True).polynomial - profile.polynomial)
-    matrix = Smooth(profile, axis.bandwidth).matrix(places, distinct, 0, False)
+    matrix = _weights(Smooth(profile, axis.bandwidth), places, distinct)
     matrix *= math.sqrt(spacing) / axis.bandwidth
-    return (matrix if owners is None else add_by_label(owners, matrix, len(chosen))).T
+    return matrix if owners is None else add_by_label(owners, matrix.T, len(chosen)).T

@@ -150,8 +150,8 @@ class KernelMeanResults(KernelResults):
             usable = self._correctable(rows) & np.isfinite(corrected + corrected_variance)
             corrected = np.where(usable, corrected, mean)
             corrected_variance = np.where(usable, corrected_variance, variance)
-            if axis is None and isinstance(estimator, KernelMean):
-                corrected_variance = corrected_variance + one_row_variance(estimator, rows)
+            if axis is None and isinstance(sharp, KernelMean):
+                corrected_variance = corrected_variance + one_row_variance(sharp, rows)
         se, corrected_se = np.sqrt([variance, corrected_variance])
         covariance, support = partial(final.covariance, rows), self._support(estimator, axis)
         return Pointwise(mean, se, corrected, corrected_se, final.df, covariance, support)

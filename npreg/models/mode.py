@@ -97,7 +97,6 @@ class ModeResults(ConditionalResults):
         np.add.at(counts, (actual, predicted), self.dataset.weights * (predicted >= 0))
         return counts
 
-    @property
     def confusion_matrix(self) -> pd.DataFrame:
         """The sample's rows, or their weights, by actual level (down) and predicted (across)."""
         counts = self._counts.astype(float if self.dataset.weighted else int)
@@ -124,6 +123,6 @@ class ModeResults(ConditionalResults):
         return [*super()._header(), ("Accuracy", self.accuracy), ("McFadden", self.mcfadden)]
 
     def _tables(self, alpha: float) -> list[pd.DataFrame]:
-        table = self.confusion_matrix.rename("actual {}".format).rename_axis(index=None)
+        table = self.confusion_matrix().rename("actual {}".format).rename_axis(index=None)
         table = table.rename(columns="predicted {}".format).rename_axis(columns=None)
         return super()._tables(alpha) + [table] * (len(table) <= _MOST_PRINTED_LEVELS)

@@ -36,9 +36,11 @@ def test_estimates_and_errors_equal_the_oracle(estimator, cluster):
 @pytest.mark.parametrize("estimator", CONTINUOUS)
 def test_errors_from_squared_kernels_equal_those_from_pairs(estimator, monkeypatch):
     fit = estimator(MODEL, DATA, bws=BWS, weights="w")
-    by_pairs = fit.get_prediction(NEW).summary_frame()
+    by_pairs = fit.get_prediction(NEW).summary_frame().filter(like="_se")
     monkeypatch.setattr(density_inference, "_BLOCK_PAIRS", 1)
-    pd.testing.assert_frame_equal(fit.get_prediction(NEW).summary_frame(), by_pairs, rtol=1e-4)
+    by_sums = fit.get_prediction(NEW).summary_frame().filter(like="_se")
+    fitted = estimator.__name__ not in ("npudens", "npcdens")  # the squared integral is a fit
+    np.testing.assert_allclose(by_sums, by_pairs, rtol=1e-4 if fitted else 1e-8)
 
 
 @pytest.mark.parametrize("estimator", CONTINUOUS)
@@ -116,7 +118,7 @@ def test_mode_takes_the_largest_probability():
     np.testing.assert_allclose(chances.sum(axis=1), 1)
     assert fit.fittedvalues.tolist() == chances.idxmax(axis=1).tolist()
     table = pd.crosstab(DATA["g"], fit.fittedvalues).to_numpy()
-    np.testing.assert_array_equal(fit.confusion_matrix, table)
+    np.testing.assert_array_equal(fit.confusion_matrix(), table)
     assert fit.accuracy == table.trace() / 80
     errors = table[~np.eye(3, dtype=bool)] / 80
     assert fit.mcfadden == pytest.approx(fit.accuracy - errors @ errors)
