@@ -4,15 +4,15 @@ Each estimates the unknowns in the h that minimises the asymptotic integrated sq
 """
 
 import math
-from functools import reduce
 
 import numpy as np
 from numpy.polynomial import Polynomial
+from numpy.polynomial.hermite_e import herme2poly
 from scipy.optimize import brentq
 
 from npreg.common import Floats, Ints
 from npreg.engine import profiles
-from npreg.engine.axes import Smooth
+from npreg.engine.axes import Smooth, Terms
 from npreg.engine.points import Points
 from npreg.engine.sums import Pairs, Sums
 from npreg.methods.local import polynomial_columns
@@ -33,9 +33,12 @@ def sheather_jones(x: Floats, weights: Floats) -> float:
 
     def roughness(order: int, pilot: float) -> float:
         """∫ of the squared density derivative of this order."""
-        profile = reduce(lambda each, _: profiles.derivative(each), range(2 * order), _GAUSSIAN)
-        sums = Sums(pairs, [Smooth(profile, pilot)], weights[:, None]).absolute[:, 0]
-        return abs(weights @ sums) / (pair_weight * pilot ** (2 * order + 1))
+        # φ's derivative is φ times a Hermite polynomial. Summing each power on its own keeps the
+        # engine on its quick route, which it leaves wherever a kernel's weights cancel.
+        powers, hermite = range(0, 2 * order + 1, 2), herme2poly([0] * 2 * order + [1])[::2]
+        terms = Terms({(0,) * power: 1 for power in powers})
+        sums = Sums(pairs, [Smooth(_GAUSSIAN, pilot, unit=pilot)], weights[:, None], terms)
+        return abs(weights @ sums.absolute @ hermite) / (pair_weight * pilot ** (2 * order + 1))
 
     ratio = roughness(2, 1.24 * n ** (-1 / 7)) / roughness(3, 1.23 * n ** (-1 / 9))
 

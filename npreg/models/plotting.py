@@ -317,6 +317,7 @@ def criterion_panels(fit: Any, view: View) -> list[Panel]:
         else:
             middle = min(term.value, 3 * dimension.sd) if term.status else term.value
             grid = np.clip(middle * np.geomspace(0.25, 4, count), low, high)
+            grid = grid if fit.options.bwtype == "fixed" else grid.round()
         if factor or not term.status:
             grid = np.append(grid, term.value)
         grid = np.unique([dimension.checked(value, term.name) for value in grid])

@@ -182,6 +182,12 @@ def test_undersmoothing_keeps_k_whole():
     assert fit.bandwidth.values.item() == np.ceil(20 * 80 ** (1 / 5 - 2 / 7))
 
 
+def test_the_criterion_is_plotted_at_whole_k():
+    fit = npreg("y ~ x", make_data(), bws=[9], bwtype="generalized_nn")
+    ks = fit.plot_data(kind="criterion")["bandwidth"]
+    assert (ks.min(), ks.max(), (ks % 1).max()) == (2, 36, 0)
+
+
 def test_what_has_no_meaning_is_refused():
     data = make_data()
     with pytest.raises(ValueError, match="number of neighbours"):
