@@ -38,6 +38,11 @@ class Smooth:
     def peak(self) -> float:
         return _peak(self.profile)
 
+    @property
+    def local(self) -> bool:
+        """Whether the weight dies out beyond one fixed distance."""
+        return not (self.at_target or self.at_source or self.profile.cumulative)
+
     def term(self, power: int, slope: bool) -> Profile:
         """The weight (or its derivative in log h) times offset^power, in units of h."""
         if self.score and power:

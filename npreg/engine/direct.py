@@ -36,7 +36,7 @@ def direct_seconds(kernel: Kernel, sources: Points, targets: Points, terms: Term
     neighbours = float(len(sources))
     if len(sources) * len(targets) > 1e6:
         for d, axis in smooth:
-            if not (axis.at_target or axis.at_source or axis.profile.cumulative):
+            if axis.local:
                 reach = axis.bandwidth * axis.profile.reach(cutoff())
                 centres, sketch = targets.sketch[d, ::32], sources.sketch[d]
                 near = sketch.searchsorted(centres + reach) - sketch.searchsorted(centres - reach)
@@ -52,8 +52,17 @@ class DirectSums:
     cancellation = 1e-6
 
     def __init__(
-        self, kernel: Kernel, sources: Points, targets: Points, groups: Groups | None = None
+        self,
+        kernel: Kernel,
+        sources: Points,
+        targets: Points,
+        groups: Groups | None = None,
+        among: Ints | None = None,
     ) -> None:
+        """`among` keeps only those sources, which then may have no `groups`."""
+        self._all_sources = len(sources)
+        sources = sources if among is None else sources.take(among)
+        self._order = sources.order if among is None else among[sources.order]
         self.kernel, self.sources, self.targets = kernel, sources, targets
         self._compiled = _compile(kernel, sources)
         source_groups, target_groups = groups or (None, None)
@@ -62,7 +71,7 @@ class DirectSums:
         self._scales = np.zeros(len(targets))
 
     def add_up(self, values: Floats, terms: Terms) -> None:
-        self._values, self._terms = self._diluted(values.take(self.sources.order, axis=0)), terms
+        self._values, self._terms = self._diluted(values.take(self._order, axis=0)), terms
         self._seconds = direct_seconds(self.kernel, self.sources, self.targets, terms)
         self.values = np.empty((len(self.targets), terms.size))
         self.log_scale = np.empty(len(self.targets))
@@ -85,16 +94,16 @@ class DirectSums:
         return np.sum([part for _, part in parts], axis=0)
 
     def transposed(self, adjoint: Floats, terms: Terms) -> Floats:
-        result = np.empty((len(self.sources), terms.columns))
+        result = np.zeros((self._all_sources, terms.columns))
         parts = self._sweep(loop.TRANSPOSED, terms, _NO_ROWS, adjoint)
-        result[self.sources.order] = self._diluted(sum(part for _, part in parts))
+        result[self._order] = self._diluted(sum(part for _, part in parts))
         return result
 
     def weights(self, adjoint: Floats, values: Floats, terms: Terms, log_scale: Floats) -> Floats:
         self._scales = (log_scale[self.targets.order] - self._target_dilution) / math.log(2)
         self._seconds = direct_seconds(self.kernel, self.sources, self.targets, terms)
         result = np.empty((len(self.sources), len(self.targets)))
-        ordered = self._diluted(values.take(self.sources.order, axis=0))
+        ordered = self._diluted(values.take(self._order, axis=0))
         blocks = [block for _, block in self._sweep(loop.WEIGHTS, terms, ordered, adjoint)]
         columns = np.argsort(self.targets.order)
         result[self.sources.order] = np.hstack(blocks).take(columns, axis=1)

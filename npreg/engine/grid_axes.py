@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.polynomial import Polynomial
+from scipy.linalg import toeplitz
 
 from npreg.common import Floats
 from npreg.engine import parallel, stencils
@@ -90,7 +91,7 @@ class SplineAxis:
     def __init__(self, axis: Smooth, sources: Floats, core: tuple[float, float]) -> None:
         self.axis, self.points, self.core = axis, stencil_points(), core
         profile = axis.profile
-        fineness = (2.0 if parallel.current().rough else 4.0) * math.sqrt(2 * profile.decay)
+        fineness = (2.3 if parallel.current().rough else 4.0) * math.sqrt(2 * profile.decay)
         fineness *= 1 + len(profile.coefficients) // 2 / 5  # higher orders wiggle more
         # Offsets are in units of `unit`, so the nodes must resolve that too when h is far larger.
         self.per_bandwidth = fineness * 2 ** max(
@@ -157,12 +158,22 @@ def spline_coefficients(points: int) -> Floats:
     return table
 
 
+@cache
+def _sharpening(points: int) -> Floats:
+    """The filter that undoes the smoothing of two B-splines.
+
+    Elimination, unlike an FFT, keeps its tiny outer taps accurate, and with them the tails.
+    """
+    margin, smoothing = 12 * points, spline_coefficients(points)[-1, points // 2 - 1 :]
+    matrix = toeplitz(np.pad(smoothing, (0, 2 * margin + 1 - len(smoothing))))
+    once = np.linalg.solve(matrix, np.eye(len(matrix))[margin])
+    return np.convolve(once, once, "same")
+
+
 @lru_cache(512)
 def _taps(profile: Profile, per_bandwidth: float, half: int, points: int) -> Floats:
-    """The kernel between nodes −half..half apart, sharpened to undo both splines' smoothing."""
-    at_nodes = spline_coefficients(points)[-1, : points - 1]
-    margin = 12 * points
-    spectrum = np.abs(np.fft.rfft(at_nodes, 2 * margin + 1)) ** 2
-    sharpen = np.fft.fftshift(np.fft.irfft(1 / spectrum, 2 * margin + 1))
-    samples = profile(np.arange(-half - margin, half + margin + 1) / per_bandwidth)
-    return np.convolve(samples, sharpen, "valid")
+    """The sharpened kernel between nodes from −half to half apart."""
+    end = half + len(_sharpening(points)) // 2
+    return np.convolve(
+        profile(np.arange(-end, end + 1) / per_bandwidth), _sharpening(points), "valid"
+    )

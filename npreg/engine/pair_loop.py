@@ -124,13 +124,13 @@ def _within_reach(axes: Any, tile: Floats, boxes: Floats, node: int, floor: Any)
 
 
 @inlined
-def _distance(axes: Any, tile: Floats, boxes: Floats, node: int) -> float:
+def _distance(axes: Any, tile: Floats, boxes: Floats, node: int, lane: int) -> float:
     distance = 0.0
     for d in range(len(axes)):
         if axes[d].kind != TABLE:
-            x = tile[0, d, LANES // 2]
+            x = tile[0, d, lane]
             gap = max(boxes[node, 0, d] - x, x - boxes[node, 1, d], 0.0)
-            distance += (gap * tile[2, d, LANES // 2]) ** 2
+            distance += (gap * tile[2, d, lane]) ** 2
     return distance
 
 
@@ -289,7 +289,7 @@ def sweep(
             for t in range(n_terms):
                 terms[0, t, lane] = by_target[i, t] if mode != SUMS and lane < used else 0.0
         scale, group = load(terms, (0, n_terms + 1)), load(tile, (3, 0))
-        stack[0], height = 1, 1
+        stack[0], height, neediest = 1, 1, LANES // 2
         while height:
             height -= 1
             node = stack[height]
@@ -298,8 +298,8 @@ def sweep(
             if not _within_reach(axes, tile, boxes, node, scale - (base + cutoff)):
                 continue
             if node < leaves:
-                left = _distance(axes, tile, boxes, 2 * node)
-                nearer = 2 * node + (_distance(axes, tile, boxes, 2 * node + 1) < left)
+                left = _distance(axes, tile, boxes, 2 * node, neediest)
+                nearer = 2 * node + (_distance(axes, tile, boxes, 2 * node + 1, neediest) < left)
                 stack[height], stack[height + 1] = nearer ^ 1, nearer
                 height += 2
                 continue
@@ -323,6 +323,11 @@ def sweep(
                         shrink, scale = _exp2(scale - rounded(top)), rounded(top)
                         for t in range(n_terms):
                             store(terms, (0, t), load(terms, (0, t)) * shrink)
+                        # The target with the least weight so far is the one that stops skipping.
+                        store(terms, (0, n_terms + 1), scale)
+                        for lane in range(LANES):
+                            if terms[0, -1, lane] < terms[0, -1, neediest]:
+                                neediest = lane
                 for j in range(count):
                     weight = _exp2(load(work, (0, j)) - scale)
                     store(products, (0, j), weight * load(work, (1, j)) if general else weight)

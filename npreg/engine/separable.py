@@ -287,7 +287,12 @@ class _Layout:
             return add_by_label(self.positions, values, self.cells).T
         values, grid = np.require(values, requirements=["C", "W"]), self.blank(columns)
         middle, seconds = columns // 2, self.row_seconds * values.size
-        # Threads take different columns, so that none adds to another's nodes.
+        # Threads take different columns, or grids of their own, so that no node is shared.
+        if columns == 1 and self.cells < len(values) / 10:
+            move = partial(stencils.transfer, True, self.place, self.order)
+            grids = {block: self.blank(1) for block in self._row_blocks(1)}
+            parallel.share([partial(move, *b, values, 0, own) for b, own in grids.items()], seconds)
+            return np.sum(list(grids.values()), axis=0)
         for block in self._row_blocks(columns):
             move = partial(stencils.transfer, True, self.place, self.order, *block, values)
             tasks = [

@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+import psutil
 
 from npreg.common import Floats, Ints
 from npreg.engine.axes import Kernel, Smooth, Terms, own_gradient, own_weight, plain_terms
-from npreg.engine.direct import DirectSums, Groups, direct_seconds
+from npreg.engine.direct import DirectSums, Groups, cutoff, direct_seconds
 from npreg.engine.points import Points, add_by_label
 from npreg.engine.profiles import Profile
 from npreg.engine.separable import GridSums, plan_grid
@@ -65,6 +66,7 @@ class Sums:
     ) -> None:
         self.pairs, self.kernel = pairs, kernel
         terms = self.terms = terms or plain_terms(values.shape[1])
+        _check_memory(pairs, terms)
         bulk = _Merged(pairs, kernel, terms)
         if bulk.seconds > MOST_SECONDS:
             raise too_much_work(pairs, bulk.seconds, MOST_SECONDS)
@@ -87,8 +89,8 @@ class Sums:
         self._rest_rows = np.flatnonzero(~(np.abs(self.values[:, 0]) >= floor))
         if len(rows := self._rest_rows):
             groups = pairs.groups and (pairs.groups[0], pairs.groups[1][rows])
-            self._rest = DirectSums(kernel, pairs.sources, pairs.targets.take(rows), groups)
-            self._rest.add_up(values, terms)
+            stragglers = Pairs(pairs.sources, pairs.targets.take(rows), groups)
+            self._rest = _tail_sums(stragglers, kernel, values, terms)
             self.values[rows], self.log_scale[rows] = self._rest.values, self._rest.log_scale
 
     def _leave_out(self, bulk: _Merged, values: Floats) -> Floats:
@@ -165,6 +167,35 @@ def too_much_work(pairs: Pairs, seconds: float, limit: float) -> TooMuchWork:
         "rows; or fixed Gaussian bandwidths with at most three finely spread continuous "
         "variables (rounding a variable helps); or npplreg, npindex or crs."
     )
+
+
+def _tail_sums(pairs: Pairs, kernel: Kernel, values: Floats, terms: Terms) -> DirectSums:
+    """Direct sums for stragglers. On one axis they need only the tails, which are quick to sort."""
+    axis, sources, targets = kernel[0], pairs.sources, pairs.targets
+    if len(kernel) == 1 and isinstance(axis, Smooth) and axis.local and not pairs.groups:
+        reach = axis.bandwidth * axis.profile.reach(2 * cutoff())
+        at = np.concatenate([[-np.inf], np.sort(targets.rows[:, 0]), [np.inf]])
+        gap = at.searchsorted(sources.sketch[0, sources.sketch.shape[1] // 2])
+        column = sources.rows[:, 0]
+        tails = np.flatnonzero((column <= at[gap - 1] + reach) | (column >= at[gap] - reach))
+        if 0 < 10 * len(tails) < len(column):
+            sums = DirectSums(kernel, sources, targets, among=tails)
+            sums.add_up(values, terms)
+            if sums.log_scale.min() > -cutoff():  # so the rows left out are past the cutoff
+                return sums
+    sums = DirectSums(kernel, sources, targets, pairs.groups)
+    sums.add_up(values, terms)
+    return sums
+
+
+def _check_memory(pairs: Pairs, terms: Terms) -> None:
+    """Sums, their adjoints and a copy of each must fit in the memory that is free."""
+    needed = 32 * (len(pairs.targets) * terms.size + len(pairs.sources) * terms.columns)
+    if needed > 2**28 and needed > (free := psutil.virtual_memory().available):
+        raise TooMuchWork(
+            f"Sums over {len(pairs.sources):,} rows need about {needed / 2**30:.1f} GiB, and "
+            f"{free / 2**30:.1f} GiB is free. Use fewer rows or variables, or regtype='lc'."
+        )
 
 
 def _unscale(values: Floats, log_scale: Floats) -> Floats | None:

@@ -1,6 +1,7 @@
 """Every route gives the sums, gradients and transposes of a dense matrix."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def route(request, monkeypatch):
     else:
         monkeypatch.setattr(sums, "direct_seconds", lambda *arguments: 20.0)
         monkeypatch.setattr(separable, "_MOST_EXACT_VALUES", 20)
-        monkeypatch.setattr(separable, "_MOST_NUMBERS", 2**24)
+        monkeypatch.setattr(separable, "_MOST_NUMBERS", 2**22)
     return request.param
 
 
@@ -188,6 +189,25 @@ def test_the_cost_models_own_choice_equals_the_direct_route_on_many_rows(shapes,
     error = np.abs(found - direct.values).max(axis=1)
     assert ours._parts[0][1].plan is not None
     assert (error <= 1e-8 * np.abs(direct.values).max(axis=1)).all()
+
+
+@pytest.mark.parametrize("beyond", [0.2, 3.0])
+def test_targets_in_and_past_the_tails_of_one_variable(beyond):
+    rng = np.random.default_rng(9)
+    points = Points(rng.normal(size=(20_000, 1)), [True])
+    low, high = points.limits[0]
+    targets = Points(np.linspace(low - beyond, high + beyond, 300)[:, None], [True])
+    kernel = [Smooth(profiles.kernel_profile("gaussian"), 0.05, unit=0.05)]
+    ours = check(rng, points, kernel, np.ones((20_000, 1)), plain_terms(1), "none", targets)
+    assert (len(ours._rest.sources) < len(points)) == (beyond < 1)
+
+
+def test_work_past_the_free_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(sums.psutil, "virtual_memory", lambda: SimpleNamespace(available=2**27))
+    points = Points(np.arange(1e6)[:, None], [True])
+    kernel = [Smooth(profiles.kernel_profile("gaussian"), 1.0)]
+    with pytest.raises(ValueError, match="GiB is free"):
+        Sums(Pairs(points, points), kernel, np.ones((len(points), 1)), plain_terms(20))
 
 
 def test_linear_regressor_keeps_its_moments(route):
