@@ -34,6 +34,13 @@ def test_a_slope_is_not_noise():
     close(npreg("lin ~ x", B, bws=[0.3]).gradients.x[19], 2, 6)
 
 
+def test_average_slope_of_a_regressor_in_uneven_clumps():
+    rng = np.random.default_rng(0)
+    x = rng.choice([0, 3, 6, 9, 9.1, 9.2, 9.3, 9.4, 9.5, 12], 2_000)
+    fit = npreg("y ~ x", {"x": x, "y": x + rng.normal(0, 0.3, 2_000)}, bws=[0.05], regtype="ll")
+    assert abs(fit.params.x - 1) < 3 * fit.bse.x < 0.1
+
+
 def test_small_integers_do_not_wrap():
     data = {"age": np.arange(20, 70, 5, dtype=np.int8), "y": np.arange(10) ** 2}
     found = npreg("y ~ age", data, bws=[10]).predict({"age": np.int8([25, 40, 60])})

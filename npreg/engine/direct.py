@@ -12,7 +12,7 @@ from npreg.common import Floats, Ints
 from npreg.engine import pair_loop as loop
 from npreg.engine import parallel, profiles
 from npreg.engine.axes import Kernel, Smooth, Table, Terms
-from npreg.engine.points import Points
+from npreg.engine.points import Points, heap
 from npreg.engine.profiles import Profile
 
 Groups = tuple[Ints, Ints]
@@ -64,11 +64,13 @@ class DirectSums:
         sources = sources if among is None else sources.take(among)
         self._order = sources.order if among is None else among[sources.order]
         self.kernel, self.sources, self.targets = kernel, sources, targets
-        self._compiled = _compile(kernel, sources)
+        self._compiled = _compile(kernel)
         source_groups, target_groups = groups or (None, None)
         self._source_side = _side(kernel, sources, "at_source", source_groups)
         self._target_side = _side(kernel, targets, "at_target", target_groups)
-        self._scales = np.zeros(len(targets))
+        self._scales, self._boxes = np.zeros(len(targets)), sources.boxes
+        if len(stretch := self._source_side.stretch):
+            self._boxes = np.concatenate([self._boxes, heap(stretch, 1)[:, None]], axis=1)
 
     def add_up(self, values: Floats, terms: Terms) -> None:
         self._values, self._terms = self._diluted(values.take(self._order, axis=0)), terms
@@ -119,7 +121,7 @@ class DirectSums:
         slices = [slice(start, start + step) for start in range(0, len(self.targets), step)]
         axes, entries, base, ceiling = self._compiled
         reach = ceiling + cutoff() / math.log(2)
-        shared = axes, entries, base, reach, terms.program, self._source_side, self.sources.boxes
+        shared = axes, entries, base, reach, terms.program, self._source_side, self._boxes
         tasks = [
             partial(
                 _sweep_block, mode, shared, values, terms,
@@ -168,7 +170,7 @@ def _plain_gaussian(axis: Smooth) -> bool:
     return simple and not (axis.score or axis.at_source)
 
 
-def _compile(kernel: Kernel, sources: Points) -> tuple[Any, Floats, float, float]:
+def _compile(kernel: Kernel) -> tuple[Any, Floats, float, float]:
     """The loop's records, its table entries, the constant exponent and the tables' largest."""
     shapes = tuple(
         len(a.weights) if isinstance(a, Table) else (a.profile, _plain_gaussian(a), a.score)
@@ -178,9 +180,6 @@ def _compile(kernel: Kernel, sources: Points) -> tuple[Any, Floats, float, float
     axes = np.frombuffer(bytearray(template), loop.AXIS)
     axes["bandwidth"] = [getattr(axis, "bandwidth", 1.0) for axis in kernel]
     axes["per_unit"] = [1 / getattr(axis, "unit", 1.0) for axis in kernel]
-    for d, axis in enumerate(kernel):
-        if isinstance(axis, Smooth) and axis.at_source:
-            axes["widest"][d] = axis.at_source(sources.rows[:, d]).max()
     tables = [axis for axis in kernel if isinstance(axis, Table)]
     if not tables:
         return axes, _NO_ROWS, base, 0.0
@@ -197,7 +196,7 @@ def _compile(kernel: Kernel, sources: Points) -> tuple[Any, Floats, float, float
 def _template(shapes: tuple[int | tuple[Profile, bool, bool], ...]) -> tuple[bytes, float]:
     """The part of the loop's records that no bandwidth changes; a table is its level count."""
     axes = np.zeros(len(shapes), loop.AXIS)
-    axes["widest"], base = 1.0, 0.0
+    base = 0.0
     for axis, shape in zip(axes, shapes, strict=True):
         if isinstance(shape, int):
             axis["first_level"] = axes["levels"].sum()

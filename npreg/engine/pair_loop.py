@@ -38,7 +38,7 @@ NOTHING = -1e300  # the exponent of a zero weight
 TAIL_PIVOT = 5.0
 
 AXIS = np.dtype(
-    [(name, "f8") for name in ("decay", "support", "bandwidth", "per_unit", "widest")]
+    [(name, "f8") for name in ("decay", "support", "bandwidth", "per_unit")]
     + [(name, "i8") for name in ("kind", "levels", "first_level", "first_entry")]
     + [("lengths", "i8", 4), ("polynomials", "f8", (4, 24))]
     + [(name, "?") for name in ("folded", "cumulative", "score")],
@@ -118,7 +118,8 @@ def _within_reach(axes: Any, tile: Floats, boxes: Floats, node: int, floor: Any)
             gap = maximum(boxes[node, 0, d] - x, 0.0)
             if not axis.cumulative:
                 gap = maximum(gap, x - boxes[node, 1, d])
-            u = gap * load(tile, (2, d)) * (1 / axis.widest)
+            widest = boxes[node, 2, d] if boxes.shape[1] > 2 else 1.0  # of the sources' stretches
+            u = gap * load(tile, (2, d)) * (1 / widest)
             floor = if_less(u, axis.support * (1 + 1e-9), floor + u * u * axis.decay, math.inf)
     return largest(0.0 - floor) > 0
 

@@ -105,17 +105,20 @@ class Points:
     @cached_property
     def boxes(self) -> Floats:
         """Boxes [node, low or high, axis] of a heap whose leaves are blocks of `ordered`."""
-        starts = np.arange(0, len(self), LEAF)
-        level = 1 << (len(starts) - 1).bit_length()
-        boxes = np.full((2 * level, 2, self.rows.shape[1]), [[np.inf], [-np.inf]])
-        for side, extreme in enumerate((np.minimum, np.maximum)):
-            bounds, first = boxes[:, side], level
-            bounds[first : first + len(starts)] = extreme.reduceat(self.ordered, starts)
-            while first > 1:
-                children = bounds[first : 2 * first]
-                bounds[first // 2 : first] = extreme(children[::2], children[1::2])
-                first //= 2
-        return boxes
+        return np.stack([heap(self.ordered, sign) for sign in (-1, 1)], axis=1)
+
+
+def heap(ordered: Floats, sign: int) -> Floats:
+    """The largest (sign 1) or least (−1) of each column under each node; node 1 is the root."""
+    extreme, starts = np.maximum if sign > 0 else np.minimum, np.arange(0, len(ordered), LEAF)
+    first = 1 << (len(starts) - 1).bit_length()
+    bounds = np.full((2 * first, ordered.shape[1]), -sign * np.inf)
+    bounds[first : first + len(starts)] = extreme.reduceat(ordered, starts)
+    while first > 1:
+        children = bounds[first : 2 * first]
+        bounds[first // 2 : first] = extreme(children[::2], children[1::2])
+        first //= 2
+    return bounds
 
 
 def add_by_label(labels: Ints, values: Floats, count: int) -> Floats:

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations_with_replacement
 
+import numpy as np
+
 from npreg.common import Floats
 from npreg.engine import profiles
 from npreg.engine.axes import Axis
@@ -27,11 +29,18 @@ def corrected_smoother(
 ) -> LocalSmoother:
     columns, dummies = factor_columns(dimensions)
     columns += power_columns(dimensions, degree, local_size)
-    return LocalSmoother(sample, corrected_kernel(dimensions, values), columns, dummies)
+    kernel, wider = (corrected_kernel(dimensions, values, slopes) for slopes in (False, True))
+    return LocalSmoother(sample, kernel, columns, dummies, slope_kernel=wider)
 
 
-def corrected_kernel(dimensions: Sequence[Dimension], values: Floats) -> list[Axis]:
-    """The fit's kernel at second order, widened just enough to identify slopes and contrasts."""
+def corrected_kernel(
+    dimensions: Sequence[Dimension], values: Floats, slopes: bool = False
+) -> list[Axis]:
+    """The fit's kernel at second order, widened just enough to identify slopes and contrasts.
+
+    Where values come in uneven clumps, `slopes` widens it until nine rows in ten have a
+    neighbouring value in reach; the slopes of the others would count as 0.
+    """
     kernel: list[Axis] = []
     for dimension, value in zip(dimensions, values, strict=True):
         if isinstance(dimension, Categorical):
@@ -39,12 +48,21 @@ def corrected_kernel(dimensions: Sequence[Dimension], values: Floats) -> list[Ax
             continue
         profile = profiles.kernel_profile(dimension.family)
         neighbours = 1 if len(dimension.distinct) == 2 else 2
-        least = (neighbours + 0.1) * dimension.resolution / min(profile.support, 4.0)
+        gap = max(dimension.resolution, _isolation(dimension) if slopes else 0.0)
+        least = (neighbours + 0.1) * gap / min(profile.support, 4.0)
         axis = dimension.axis(value)
         if axis.bandwidth < least and not (axis.at_source or axis.at_target):
             axis = dimension.axis(least)
         kernel.append(replace(axis, profile=profile))
     return kernel
+
+
+def _isolation(dimension: Continuous) -> float:
+    """The 90th percentile over rows of the distance to the nearest other value."""
+    values, counts = np.unique(dimension.column, return_counts=True)
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    nearest = np.minimum(gaps[:-1], gaps[1:])
+    return float(np.quantile(nearest, 0.9, weights=counts, method="inverted_cdf"))
 
 
 def factor_columns(

@@ -60,24 +60,29 @@ class Smoother(Protocol):
 class LocalSmoother:
     """Local least squares of the response on `columns`, weighted by `kernel`.
 
-    Covariate k ≥ 1 is the dummy `dummies[k − 1]`, an (axis, level) pair.
+    Covariate k ≥ 1 is the dummy `dummies[k − 1]`, an (axis, level) pair. Slopes use
+    `slope_kernel`, if there is one.
     """
 
     def __init__(
         self, sample: Sample, kernel: Kernel, columns: tuple[Column, ...],
-        dummies: Sequence[tuple[int, int]] = (),
+        dummies: Sequence[tuple[int, int]] = (), slope_kernel: Kernel | None = None,
     ) -> None:  # fmt: skip
         self.sample, self.kernel, self.dummies = sample, kernel, dummies
+        self.slope_kernel = slope_kernel or kernel
         numbered = list(enumerate(dummies, start=1))
         exclusive = {(j, k) for j, a in numbered for k, b in numbered if j < k and a[0] == b[0]}
         self.design = local_design(columns, frozenset(exclusive))
         self.block_rows = _BLOCK_NUMBERS // (self.design.terms.size + 4 * len(columns))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return LocalSmoother, (self.sample, self.kernel, self.design.columns, self.dummies)
+        arguments = self.kernel, self.design.columns, self.dummies, self.slope_kernel
+        return LocalSmoother, (self.sample, *arguments)
 
     def refit(self, sample: Sample) -> LocalSmoother:
-        return LocalSmoother(sample, self.kernel, self.design.columns, self.dummies)
+        return LocalSmoother(
+            sample, self.kernel, self.design.columns, self.dummies, self.slope_kernel
+        )
 
     def covariates(self, rows: Floats) -> Floats:
         dummies = (rows[:, axis] == level for axis, level in self.dummies)
@@ -95,17 +100,17 @@ class LocalSmoother:
 
     def at(self, rows: Floats, outputs: Sequence[int]) -> LocalEstimates:
         pairs, design = self.sample.at(rows), self.design
-        constant = all(not column.monomial for column in design.columns)
-        if constant and any(output != MEAN for output in outputs):
+        slopes = any(output != MEAN for output in outputs)
+        if slopes and all(not column.monomial for column in design.columns):
             return self._derivatives(pairs, outputs)
-        covariates = self.covariates(rows)
+        kernel, covariates = self.slope_kernel if slopes else self.kernel, self.covariates(rows)
         selectors = [
             design.selector((), covariates)
             if output == MEAN
-            else design.selector((output,), covariates) / self.kernel[output].unit  # type: ignore[union-attr]
+            else design.selector((output,), covariates) / kernel[output].unit  # type: ignore[union-attr]
             for output in outputs
         ]
-        sums = Sums(pairs, self.kernel, self._values, design.terms)
+        sums = Sums(pairs, kernel, self._values, design.terms)
         solution = design.solve(sums.values, np.stack(selectors, axis=1))
         values = solution.estimates + self._centred[1] * (np.array(outputs) == MEAN)
         return LocalEstimates(values, solution.duals, solution.status, sums, design, self)
