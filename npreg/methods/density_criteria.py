@@ -208,15 +208,7 @@ class DistributionCV(_SquaredColumns):
 
 
 def distribution_reference(sample: Sample, dimensions: Sequence[Dimension]) -> Floats:
-    """np's rule: h = 1.587·s·n^(−1/(r + 1)) and λ = 0.
-
-    A conditional distribution has n^(−1/(2r + q)) instead, and 1.06 for its x.
-    """
-    conditional = count_outcomes(dimensions) < len(dimensions)
-    values = np.zeros(len(dimensions))
-    for k, dimension in enumerate(dimensions):
-        if isinstance(dimension, Continuous):
-            power = rate(dimensions) if conditional else dimension.order + 1
-            constant = 1.587 if dimension.density else 1.06
-            values[k] = constant * dimension.spread * sample.effective_size ** (-1 / power)
-    return values
+    """np's rule: h = 1.587·s·n^(−1/rate), or 1.06 for a conditioning variable, and λ = 0."""
+    scale = sample.effective_size ** (-1 / rate(dimensions))
+    spreads = np.array([d.spread if isinstance(d, Continuous) else 0.0 for d in dimensions])
+    return scale * spreads * [1.587 if d.density else 1.06 for d in dimensions]

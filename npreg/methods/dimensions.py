@@ -183,6 +183,11 @@ def is_continuous(dimensions: Sequence[Dimension]) -> np.ndarray:
 
 
 def rate(dimensions: Sequence[Dimension]) -> int:
-    """2r + q: the best h shrinks as n to minus one over this, and λ as its square."""
+    """2r + q: the best h shrinks as n to minus one over this, and λ as its square.
+
+    For an unconditional distribution function it is r + 1.
+    """
     orders = [d.order for d in dimensions if isinstance(d, Continuous) for _ in range(d.axes)]
+    if orders and all(d.density and getattr(d, "cumulated", True) for d in dimensions):
+        return max(orders) + 1
     return 2 * max(orders, default=2) + len(orders)

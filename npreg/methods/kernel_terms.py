@@ -1,7 +1,7 @@
 """Kernel sums as a density needs them: divided by Πh, and folded back at known bounds.
 
-Reflecting the rows about a bound gives the same sums as reflecting the points of evaluation.
-Doing the second leaves the rows, their weights and their clusters as they are.
+A density sums over the rows' mirror images too. A distribution function is evaluated at the
+mirror images of each point instead, with signs.
 """
 
 import math
@@ -12,12 +12,11 @@ import numpy as np
 
 from npreg.common import Floats, Ints
 from npreg.engine.axes import Kernel, Smooth, plain_terms
+from npreg.engine.direct import cutoff
 from npreg.engine.points import Points, add_by_label
 from npreg.engine.sums import Pairs, Sums, pair_weights
 from npreg.methods.dimensions import Continuous, Dimension
 from npreg.methods.sample import Sample
-
-_CUTOFF = 37.0
 
 
 def bounded_axes(dimensions: Sequence[Dimension]) -> dict[int, tuple[float, float]]:
@@ -28,13 +27,13 @@ def bounded_axes(dimensions: Sequence[Dimension]) -> dict[int, tuple[float, floa
 def mirror_images(
     points: Floats, bounds: tuple[float, float], axis: Smooth
 ) -> tuple[Floats, Ints, Floats]:
-    """Where to evaluate an unbounded estimate: the places, the point each serves, and its sign.
+    """The points and their reflections within reach, the point behind each, and its sign.
 
     A density adds up its values at every image of a point. A distribution function adds up
     the mass between each image and that of the lower bound.
     """
     low, high = bounds
-    reach, cumulative = axis.bandwidth * axis.profile.reach(_CUTOFF), axis.profile.cumulative
+    reach, cumulative = axis.bandwidth * axis.profile.reach(cutoff()), axis.profile.cumulative
     inside = np.clip(points, low, high)
     period = 2 * (high - low)
     turns = math.ceil(reach / period) + 1
@@ -75,33 +74,37 @@ class KernelTerms:
             if isinstance(axis, Smooth) and dimensions[k].density and not axis.profile.cumulative
         }
         self._powers = np.array([power * (k in divisors) for k in range(len(kernel))])
-        self._owners: Ints | None = None
+        self._owners: Ints | None = None  # the row that each target serves, if there are bounds
+        self._origins: Ints | None = None  # the sample row of which each source is an image
+        self._weights = sample.weights[:, None]
         if bounds := bounded_axes(dimensions):
             self._add_up_images(rows, bounds)
         else:
             pairs = sample.held_out if rows is None else sample.at(rows)
-            self._sums = Sums(pairs, kernel, sample.weights[:, None])
+            self._sums = Sums(pairs, kernel, self._weights)
             self.values, self.log_scale = self._sums.values[:, 0], self._sums.log_scale
         self.log_scale = self.log_scale - power * sum(map(math.log, divisors.values()))
 
     def _add_up_images(self, rows: Floats | None, bounds: dict[int, tuple[float, float]]) -> None:
-        sample = self.sample
-        images = sample.x.rows if rows is None else rows
-        count = len(images)
-        owners, signs = np.arange(count), np.ones(count)
-        for k, ends in bounds.items():
-            column, parents, sign = mirror_images(images[:, k], ends, self.kernel[k])  # type: ignore[arg-type]
-            images, owners, signs = images[parents], owners[parents], signs[parents] * sign
-            images[:, k] = column
+        sample, x = self.sample, self.sample.x
+        points = x.rows if rows is None else rows
+        axes = {k: axis for k in bounds if isinstance(axis := self.kernel[k], Smooth)}
+        cumulative = {k: axis for k, axis in axes.items() if axis.profile.cumulative}
+        plain = {k: axis for k, axis in axes.items() if k not in cumulative}
+        sources, origins, _ = _reflected(x.rows, bounds, plain)
+        targets, owners, signs = _reflected(points, bounds, cumulative)
+        for k in plain:
+            signs *= (targets[:, k] >= bounds[k][0]) & (targets[:, k] <= bounds[k][1])
         labels = np.arange(len(sample)) if sample.clusters is None else sample.clusters
-        groups = (labels, labels[owners]) if rows is None else None
-        pairs = Pairs(sample.x, Points(images, sample.x.continuous), groups)
-        sums = self._sums = Sums(pairs, self.kernel, sample.weights[:, None])
+        groups = (labels[origins], labels[owners]) if rows is None else None
+        pairs = Pairs(Points(sources, x.continuous), sample.at(targets).targets, groups)
+        self._weights, self._origins, self._owners = self._weights[origins], origins, owners
+        sums = self._sums = Sums(pairs, self.kernel, self._weights)
         logs = np.where(sums.values[:, 0] == 0, -1e30, sums.log_scale)
-        self.log_scale = np.full(count, -1e30)
+        self.log_scale = np.full(len(points), -1e30)
         np.maximum.at(self.log_scale, owners, logs)
-        self._owners, self._shares = owners, signs * np.exp(logs - self.log_scale[owners])
-        self.values = np.bincount(owners, self._shares * sums.values[:, 0], count).astype(float)
+        self._shares = signs * np.exp(logs - self.log_scale[owners])
+        self.values = add_by_label(owners, self._shares[:, None] * sums.values, len(points))[:, 0]
 
     @property
     def absolute(self) -> Floats:
@@ -116,16 +119,26 @@ class KernelTerms:
 
     def terms(self, factors: Floats) -> Floats:
         """The [row, sample row] matrix whose row sums are factors·values."""
-        sums, weights = self._sums, self.sample.weights[:, None]
+        sums, adjoint = self._sums, self._by_image(factors)
         matrix = pair_weights(
-            sums.pairs,
-            self.kernel,
-            self._by_image(factors),
-            weights,
-            plain_terms(1),
-            sums.log_scale,
+            sums.pairs, self.kernel, adjoint, self._weights, plain_terms(1), sums.log_scale
         )
-        return matrix if self._owners is None else add_by_label(self._owners, matrix, len(factors))
+        if self._owners is None or self._origins is None:
+            return matrix
+        by_origin = add_by_label(self._origins, matrix.T, len(self.sample)).T
+        return add_by_label(self._owners, by_origin, len(factors))
+
+
+def _reflected(
+    rows: Floats, bounds: dict[int, tuple[float, float]], axes: dict[int, Smooth]
+) -> tuple[Floats, Ints, Floats]:
+    """`mirror_images` of whole rows, along each of these axes in turn."""
+    owners, signs = np.arange(len(rows)), np.ones(len(rows))
+    for k, axis in axes.items():
+        column, parents, sign = mirror_images(rows[:, k], bounds[k], axis)
+        rows, owners, signs = rows[parents], owners[parents], signs[parents] * sign
+        rows[:, k] = column
+    return rows, owners, signs
 
 
 def squared_terms(

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import integrate, stats
 
-from npreg import Bandwidth, npudens, npudist
+from npreg import Bandwidth, npcdist, npudens, npudist
 from npreg.methods import density_inference
 from tests import density_oracle as oracle
 
@@ -178,6 +178,16 @@ def test_ecdf_counts_rows_and_is_the_limit_of_small_bandwidths():
         below = np.average((rows <= points[:, None]).all(axis=2), axis=1, weights=DATA["w"])
         np.testing.assert_allclose(fit.ecdf(at), below, atol=1e-14)
     np.testing.assert_allclose(fit.predict(NEW), below, atol=1e-14)
+
+
+def test_normal_reference_of_distributions_is_nps():
+    data = {"x": NORMAL_SCORES, "y": np.roll(NORMAL_SCORES, 7)}
+    spread = stats.iqr(NORMAL_SCORES, scale="normal")
+    joint = npudist("~ y + x", data, bwmethod="normal-reference").bandwidth
+    np.testing.assert_allclose(joint.values, 1.587 * spread * 50 ** (-1 / 3))
+    np.testing.assert_allclose(joint.scale_factors, 1.587)
+    given = npcdist("y ~ x", data, bwmethod="normal-reference").bandwidth
+    np.testing.assert_allclose(given.values, np.array([1.587, 1.06]) * spread * 50 ** (-1 / 6))
 
 
 def test_quantiles_leave_the_sample_range():

@@ -31,12 +31,14 @@ def draw(rng, n, clustered=False):
     """x and e are standard normal; in clusters of five they share half their variance."""
     x, e = rng.normal(size=(2, n))
     if clustered:
-        x, e = ([x, e] + rng.normal(size=(2, n // 5)).repeat(5, axis=1)) / np.sqrt(2)
+        x, e = (np.array([x, e]) + rng.normal(size=(2, n // 5)).repeat(5, axis=1)) / np.sqrt(2)
     g, side = rng.random(n) < 0.4, rng.random(n) < 0.35
-    columns = {"x": x, "e": e, "g": g, "c": np.arange(n) // 5, "y": centre(x, 0) + scale(x) * e}
     return pd.DataFrame(
-        columns
-        | {
+        {
+            "x": x,
+            "g": g,
+            "c": np.arange(n) // 5,
+            "y": centre(x, 0) + scale(x) * e,
             "yg": centre(x, g) + scale(x) * e,
             "humps": np.where(side, 0.4 * x - 1, 0.7 * x + 0.8),
             "shifted": x + g,
