@@ -23,6 +23,9 @@ from npreg.methods.semiparametric import standardise
 Loss = Callable[[Floats, Floats], tuple[Floats, Floats]]
 """From responses and predictions to each row's loss and its derivative in the prediction."""
 
+Found = tuple[float, Selection]
+
+CHANCE = 16.0  # a `gain` that fitting noise seldom reaches
 _CLIP = 2.0**-26  # np's
 _TERMS = Terms({(): 2, (0,): 2})
 _SCAN_ROWS = 600
@@ -39,6 +42,11 @@ def log_loss(y: Floats, fitted: Floats) -> tuple[Floats, Floats]:
 
 
 LOSSES: dict[str, Loss] = {"ichimura": squared_error, "kleinspady": log_loss}
+
+
+def gain(loss: Loss, rows: int, before: float, after: float) -> float:
+    """A fall in the criterion, on the scale of a likelihood-ratio statistic."""
+    return rows * (before - after) / (0.5 if loss is log_loss else before + 1e-300)
 
 
 def with_index(sample: Sample, index: Floats) -> Sample:
@@ -158,7 +166,7 @@ class IndexSearch:
         whitening = (axes / np.sqrt(np.maximum(variances, 1e-14))) @ axes.T
         self.to_beta, self.bandwidth = whitening / scales[:, None], bandwidth
         self.sample = replace(sample, x=Points(x @ whitening, sample.x.continuous))
-        self.dimension = dimension(self.sample.x.rows[:, 0])
+        self.dimension, self.loss = dimension(self.sample.x.rows[:, 0]), loss
         anchor = None if bandwidth is None else self.to_beta[0]
         self.factory = partial(
             JointCriterion, dimensions=[self.dimension], loss=loss, anchor=anchor
@@ -174,39 +182,50 @@ class IndexSearch:
         beta = self.to_beta @ point[1:] / np.linalg.norm(point[1:])
         return beta / beta[0], self.bandwidth or float(point[0] / abs(beta[0]))
 
-    def descend(self, sample: Sample, start: Floats) -> tuple[float, Selection]:
+    def descend(self, sample: Sample, start: Floats) -> Found:
         limits = {0: (self.bandwidth, self.bandwidth)} if self.bandwidth else {}
         found = search(self.factory, sample, rate=5, nmulti=1, seed=0, limits=limits, start=start)
         return self.factory(sample)(found.values)[0], found
 
-    def run(self, nmulti: int | None, seed: int) -> Selection:
-        """Descend from the most promising directions, then from around the best optimum."""
+    def run(self, nmulti: int | None, seed: int) -> tuple[Selection, bool]:
+        """The optimum, and whether a slightly lower one was passed over as noise.
+
+        The first descent starts from the best direction at the reference bandwidth. Restarts
+        find optima that fit noise, with a tiny h or a dummy's groups moved apart; unless
+        `nmulti` asks for them, they must beat the first by more than chance would.
+        """
         sample, rng = self.sample, np.random.default_rng(seed)
         few = sample
         if len(sample) > 1.5 * _SCAN_ROWS:
             shuffled = np.argsort(sample.twins)[rng.permutation(len(sample))]
             few = sample.take(shuffled[: max(_SCAN_ROWS, len(sample) // 20)])
-        # Small samples have many local optima, and restarts there are cheap.
-        count = nmulti or (2 if few is not sample else 5)
+        starts = [self._start(few, direction) for direction in self._directions(rng)]
         with parallel.working(rough=True):
-            starts = [self._start(few, direction) for direction in self._directions(rng)]
             criterion = self.factory(few)
-            others = sorted(starts[1:], key=lambda start: criterion(start)[0])
-            best = self._best(few, [starts[0], *others][:count])
-            for _ in range(3 if few is sample and count > 1 else 0):
-                hops = [self._hop(best.values, rng) for _ in range(count)]
-                best = self._best(few, [best.values, *hops])
+            starts[1:] = sorted(starts[1:], key=lambda start: criterion(start)[0])
+            first = best = self._best(few, starts[:1])
+            # Small samples have many local optima, and restarts there are cheap.
+            count = nmulti or (3 if len(sample) > _SCAN_ROWS else 5)
+            for start in starts[1:count]:
+                other = self._best(few, [start])
+                first = other if gain(self.loss, len(few), first[0], other[0]) > CHANCE else first
+                best = min(best, other, key=lambda each: each[0])
+            for _ in range(min(1500 // len(sample), 8) if count > 1 else 0):
+                hops = [self._hop(best[1].values, rng) for _ in range(count)]
+                best = min(best, self._best(few, hops), key=lambda each: each[0])
+        fall = gain(self.loss, len(few), first[0], best[0])
+        kept = (best if nmulti or fall > CHANCE else first)[1].values
         if few is sample:
-            return self.descend(sample, best.values)[1]
+            return self.descend(sample, kept)[1], not nmulti and 0.01 < fall <= CHANCE
         criterion = self.factory(sample)
-        candidates = [self._start(sample, best.values[1:], k) for k in (0.25, 0.5, 1, 2)]
+        candidates = [self._start(sample, kept[1:], factor) for factor in (0.25, 0.5, 1, 2)]
         candidates.append(self._start(sample, starts[0][1:]))
-        return self.descend(sample, min(candidates, key=lambda start: criterion(start)[0]))[1]
+        return self.descend(sample, min(candidates, key=lambda at: criterion(at)[0]))[1], False
 
-    def _best(self, sample: Sample, starts: list[Floats]) -> Selection:
+    def _best(self, sample: Sample, starts: list[Floats]) -> Found:
         tasks = [partial(self.descend, sample, start) for start in starts]
         found = parallel.run(tasks, 2e-5 * len(sample) * len(tasks), "Restarts")
-        return min(found, key=lambda each: each[0])[1]
+        return min(found, key=lambda each: each[0])
 
     def _start(self, sample: Sample, direction: Floats, factor: float = 0.7) -> Floats:
         reference = factor * len(sample) ** -0.2 / self.dimension.kernel_sd

@@ -12,8 +12,15 @@ from npreg.common import Floats
 from npreg.engine.points import Points
 from npreg.methods.correction import corrected_smoother
 from npreg.methods.dimensions import Continuous
-from npreg.methods.index_search import LOSSES, IndexSearch, with_index
-from npreg.methods.local import Column
+from npreg.methods.index_search import (
+    CHANCE,
+    LOSSES,
+    BandwidthCriterion,
+    IndexSearch,
+    gain,
+    with_index,
+)
+from npreg.methods.local import Column, polynomial_columns
 from npreg.methods.sample import Sample
 from npreg.methods.sandwich import evaluate
 from npreg.methods.semiparametric import (
@@ -81,20 +88,42 @@ class SingleIndex:
         found = search.descend(search.sample, search.point(self.beta, self.bandwidth))[1]
         return replace(self, sample=sample, beta=search.read(found.values)[0])
 
+    def _steady_link(self) -> LocalSmoother:
+        """The fit at a bandwidth that suits slopes, or as near to it as the criterion allows."""
+        sample, n = self._plain_link.sample, len(self.sample)
+        dimension, loss = self.dimension(sample.x.rows[:, 0]), LOSSES[self.method]
+        criterion = BandwidthCriterion(sample, [dimension], loss)
+        least, chosen = 1.25 * self.bandwidth, criterion(np.array([self.bandwidth]))[0]
+        wide = 0.75 * dimension.spread * n ** (-1 / 7) / dimension.kernel_sd
+        while wide > least and gain(loss, n, criterion(np.array([wide]))[0], chosen) > 2 * CHANCE:
+            wide /= 1.4
+        return self._sloped(max(wide, least))
+
+    def _sloped(self, bandwidth: float) -> LocalSmoother:
+        """The fit at a bandwidth; local linear under the uniform kernel, which gives no slope."""
+        sample = self._plain_link.sample
+        dimension = self.dimension(sample.x.rows[:, 0])
+        columns = polynomial_columns([0], int(not dimension.differentiable))
+        return LocalSmoother(sample, [dimension.axis(bandwidth)], columns)
+
     @cached_property
     def _linearised(self) -> tuple[Floats, Floats]:
-        """The weights of β̂ on the responses, and the inverse of Σ w·d·d′ for d = ∂m̂/∂β."""
-        link, weights = self._plain_link, self.sample.weights
-        if not link.kernel[0].profile.coefficients[1:] and link.kernel[0].profile.compact:  # type: ignore[union-attr]
-            link = self._corrected_link  # under the uniform kernel the fit has no slope
-        local = link.at(link.sample.x.rows, [MEAN, _SLOPE])
-        fitted, slope = local.values.T
-        moves = slope[:, None] * (self._free[0] - applied(local, self._free[0])[:, 0])
-        scores = moves * weights[:, None]
+        """The weights of β̂ on the responses, and the inverse of Σ w·d·d′ for d = ∂m̂/∂β.
+
+        Noise in m̂′ adds to the variance of the score but not to the criterion's curvature, so
+        the curvature takes one of its two slopes from a smoother fit.
+        """
+        x, index = self._free[0], self._plain_link.sample.x.rows
+        local = self._sloped(self.bandwidth).at(index, [MEAN, _SLOPE])
+        fitted, steady = evaluate(self._steady_link(), index, [MEAN, _SLOPE]).T
+        unexplained = x - applied(local, x)[:, 0]
+        moves = local.values[:, 1:] * unexplained
+        scores = moves * self.sample.weights[:, None]
         bread = np.linalg.pinv(scores.T @ moves, hermitian=True)
         if self.method == "kleinspady":
             scores /= np.maximum(fitted * (1 - fitted), 1 / len(fitted))[:, None]
-        return scores @ np.linalg.pinv(scores.T @ moves, hermitian=True), bread
+        curvature = scores.T @ (steady[:, None] * unexplained)
+        return scores @ np.linalg.pinv(curvature, hermitian=True), bread
 
     @property
     def coefficients(self) -> Floats:

@@ -17,8 +17,18 @@ from npreg.methods.criterion import Criterion, Evaluation
 from npreg.methods.dimensions import Dimension, product_kernel
 from npreg.methods.resampling import sampling_units
 from npreg.methods.sample import Sample
+from npreg.methods.sandwich import average
 from npreg.methods.search import search
-from npreg.methods.splines import Basis, CellEquations, Rows, Spline, distinct_cells, factor_points
+from npreg.methods.smoother import MEAN
+from npreg.methods.splines import (
+    Basis,
+    CellEquations,
+    Rows,
+    Spline,
+    SplineSmoother,
+    distinct_cells,
+    factor_points,
+)
 
 Shape = tuple[int, int]
 """One variable's degree and number of segments."""
@@ -26,6 +36,8 @@ Shape = tuple[int, int]
 MOST_COEFFICIENTS = 1500
 MOST_NUMBERS = 2**25  # cells × coefficients²
 FOLDS = 10
+_LEAST_LAMBDA = 1e-4
+_MOST_INFLATION = 2.5  # of a standard error, by the bias correction
 _MOST_SEARCHED_DEGREE = 5
 _LADDER = [(0, 1), (1, 1), (2, 1), *((3, segments) for segments in (1, 2, 3, 5, 8, 12, 20, 32))]
 
@@ -110,10 +122,10 @@ class SplineSpace:
 
     def __init__(
         self, sample: Sample, wanted: dict[int, tuple[int | None, int | None]], uniform: bool,
-        factors: Sequence[int], dimensions: Sequence[Dimension], dummies: Sequence[tuple[int, int]],
+        factors: Sequence[int], dimensions: Sequence[Dimension], levels: dict[int, int],
     ) -> None:  # fmt: skip
         self.sample, self.wanted, self.uniform = sample, wanted, uniform
-        self.factors, self.dimensions, self.dummies = factors, dimensions, tuple(dummies)
+        self.factors, self.dimensions, self.levels = factors, dimensions, tuple(levels.items())
         self.cells = Cells(sample, factors)
         self._splines: dict[tuple[int, Shape], Spline] = {}
 
@@ -131,13 +143,41 @@ class SplineSpace:
     def basis(self, shapes: Sequence[Shape], tensor: bool) -> Basis:
         pairs = zip(self.wanted, shapes, strict=True)
         splines = tuple(self.spline(axis, shape) for axis, shape in pairs if shape[0])
-        return Basis(splines, tensor and len(splines) > 1, self.dummies)
+        return Basis(splines, tensor and len(splines) > 1, () if self.factors else self.levels)
 
     def fits(self, basis: Basis, most: float = MOST_COEFFICIENTS) -> bool:
         """Whether a basis is within the limits of size."""
         entries = math.prod(s.degree + 1 for s in basis.splines) if basis.tensor else 1
         numbers = max(len(self.cells.points) * basis.size**2, entries * len(self.sample))
         return basis.size <= min(most, MOST_COEFFICIENTS) and numbers <= MOST_NUMBERS
+
+    def corrected(
+        self, shapes: Sequence[Shape], tensor: bool, values: Floats
+    ) -> SplineSmoother | None:
+        """The refit behind intervals: dummies, lest λ shrink effects, and up to two more degrees.
+
+        Degrees are added while the data determine them without much noisier average slopes.
+        """
+        sample, axes = self.sample, list(self.wanted)
+        kernel = product_kernel(self.dimensions, np.maximum(values, _LEAST_LAMBDA))
+        counts = [len(sample.x.distinct(axis)[0]) for axis in axes]
+        best, first = None, None
+        for more in range(3):
+            raised = [
+                (max(min(degree + more, count - segments), degree, 1), segments)
+                for (degree, segments), count in zip(shapes, counts, strict=True)
+            ]
+            basis = replace(self.basis(raised, tensor), dummies=self.levels)
+            smoother = SplineSmoother(sample, basis, self.factors, kernel)
+            if not (self.fits(basis, len(sample) / 2) and smoother.equations.identified):
+                break
+            slopes = average(smoother, sample.x.rows, [MEAN, *axes], sample.weights[:, None])
+            noise = np.linalg.norm(slopes.weights, axis=0)
+            first = noise if first is None else first
+            if (noise > _MOST_INFLATION * first).any():
+                break
+            best = smoother
+        return best
 
     def allowed(self, axis: int, shape: Shape) -> Shape:
         """The nearest shape that the caller's choices and the variable's values allow."""

@@ -32,6 +32,10 @@ from npreg.results.plots import Panel
 from npreg.results.prediction import Pointwise, Prediction, Predictions
 
 MOST_COEFFICIENTS = 100
+_PASSED_OVER = (
+    "The criterion has another optimum, lower by no more than fitting noise would explain, and "
+    "it was passed over. Give nmulti to take the lowest."
+)
 
 
 def npindex(
@@ -150,10 +154,10 @@ def _searched(
     notes: tuple[str, ...] = ()
     with parallel.working(n_jobs=options.n_jobs, progress=options.progress):
         search = IndexSearch(sample, _dimension(options), LOSSES[method], given)
-        found = search.run(options.nmulti, options.seed)
+        found, passed_over = search.run(options.nmulti, options.seed)
         if not given and guards.twins_interpolate(search.factory, search.sample, found.values):
             search.sample, notes = search.sample.with_clusters(sample.twins), (_TWINS,)
-            found = search.run(options.nmulti, options.seed)
+            found, passed_over = search.run(options.nmulti, options.seed)
     beta, bandwidth = search.read(found.values)
     choice = choose(problem(beta), replace(options, bws=options.bws if given else bandwidth), index)
     return beta, replace(
@@ -161,7 +165,7 @@ def _searched(
         method=choice.method if given else method,
         sample=replace(choice.sample, clusters=search.sample.clusters),
         converged=found.converged,
-        notes=notes + choice.notes,
+        notes=notes + (_PASSED_OVER,) * passed_over + choice.notes,
     )
 
 

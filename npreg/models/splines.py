@@ -13,7 +13,6 @@ import pandas as pd
 from npreg.common import Bools, Floats, check_choice, check_count
 from npreg.data import Dataset, build_dataset
 from npreg.engine import parallel
-from npreg.methods.dimensions import product_kernel
 from npreg.methods.spline_search import MOST_COEFFICIENTS, SplineCV, SplineSpace
 from npreg.methods.splines import SplineSmoother
 from npreg.models.base import Header, Results
@@ -24,7 +23,6 @@ from npreg.models.semiparametric import StructuredResults
 
 MOST_DEGREE = 10
 _WITHOUT = ("bwtype", "ckertype", "ckerorder", "undersmooth", "nmulti")
-_LEAST_LAMBDA = 1e-4
 
 
 def crs(
@@ -120,7 +118,7 @@ def _space(dataset: Dataset, options: Options) -> SplineSpace:
         own["knots"] == "uniform",
         factors,
         make_dimensions(dataset, variables, block.values[:, factors], options, density=False),
-        [] if factors else list(levels.items()),
+        levels,
     )
 
 
@@ -182,21 +180,9 @@ class SplineResults(StructuredResults):
 
     @cached_property
     def corrected(self) -> SplineSmoother:
-        """One degree higher, and with dummies so that λ does not shrink the factors' effects."""
-        space, variables = self._space, self.block.variables
-        dummies = tuple((k, len(v.levels)) for k, v in enumerate(variables) if v.levels)
-        values = np.maximum(self.choice.values, _LEAST_LAMBDA)
-        kernel, shapes = product_kernel(space.dimensions, values), []
-        for axis, degree, segments in zip(space.wanted, self.degree, self.segments, strict=True):
-            room = degree + segments < len(self.sample.x.distinct(axis)[0])
-            shapes.append(((degree + room, segments), (max(degree, 1), segments)))
-        for step in (0, 1):  # the richest that the data determine
-            basis = space.basis([each[step] for each in shapes], self.basis == "tensor")
-            basis = replace(basis, dummies=dummies)
-            smoother = SplineSmoother(self.sample, basis, space.factors, kernel)
-            if space.fits(basis, self.nobs / 2) and smoother.equations.identified:
-                return smoother
-        return self.smoother
+        shapes = list(zip(self.degree, self.segments, strict=True))
+        found = self._space.corrected(shapes, self.basis == "tensor", self.choice.values)
+        return found or self.smoother
 
     def _extrapolated(self, rows: Floats) -> Bools:
         return Results._extrapolated(self, rows)
