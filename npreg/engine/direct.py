@@ -1,7 +1,7 @@
 """The direct route: every pair that matters, for any kernel and any number of variables."""
 
 import math
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -98,7 +98,7 @@ class DirectSums:
     def transposed(self, adjoint: Floats, terms: Terms) -> Floats:
         result = np.zeros((self._all_sources, terms.columns))
         parts = self._sweep(loop.TRANSPOSED, terms, _NO_ROWS, adjoint)
-        result[self._order] = self._diluted(sum(part for _, part in parts))
+        result[self._order] = self._diluted(reduce(np.add, (part for _, part in parts)))
         return result
 
     def weights(self, adjoint: Floats, values: Floats, terms: Terms, log_scale: Floats) -> Floats:

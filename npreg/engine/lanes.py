@@ -6,18 +6,22 @@ auto-vectoriser manages to prove. LLVM splits a vector to fit whatever the proce
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 _FUSE = ["contract"]
+# numba's type hints know neither that an intrinsic loses its first argument, nor every option.
+intrinsic: Any = numba.extending.intrinsic
+_njit: Any = numba.njit
 
 
-inlined = numba.njit(
+inlined = _njit(
     error_model="numpy", fastmath=set(_FUSE), forceinline=True, no_cpython_wrapper=True,
     no_cfunc_wrapper=True, _nrt=False,
 )  # fmt: skip
@@ -26,11 +30,9 @@ inlined = numba.njit(
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile without the GIL, and cache on disk wherever numba may write."""
-    jitted = numba.njit(nogil=True, error_model="numpy", fastmath=set(_FUSE))(function)
-    try:
+    jitted = _njit(nogil=True, error_model="numpy", fastmath=set(_FUSE))(function)
+    with suppress(RuntimeError):  # neither the package nor the home directory is writable
         jitted.enable_caching()
-    except RuntimeError:  # neither the package nor the home directory is writable
-        return jitted
     return jitted
 
 

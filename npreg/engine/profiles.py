@@ -45,7 +45,7 @@ class Profile:
     def __call__(self, u: Floats) -> Floats:
         bound = self.support if self.compact else 40 / math.sqrt(self.decay)
         clipped = np.clip(u, -bound, bound)
-        value = polyval(np.abs(clipped) if self.folded else clipped, self.coefficients)
+        value: Floats = polyval(np.abs(clipped) if self.folded else clipped, self.coefficients)
         if self.compact:
             return np.where(np.abs(u) < bound, value, self.cumulative & (u > 0))
         value = value * np.exp(-self.decay * clipped**2)

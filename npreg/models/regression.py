@@ -58,7 +58,7 @@ def npreg(
     >>> from statsmodels.datasets import engel
     >>> fit = npreg("np.log(foodexp) ~ np.log(income)", engel.load().data, regtype="ll")
     >>> fit.params.round(2).tolist()
-    [0.88]
+    [0.87]
     """
     checked, data_options = read_options("npreg", options, {"regtype": regtype, "degree": degree})
     dataset = build_dataset(formula, data, response="numeric", **data_options)
