@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import Polynomial, hermite, legendre
@@ -45,7 +46,7 @@ class Profile:
     def __call__(self, u: Floats) -> Floats:
         bound = self.support if self.compact else 40 / math.sqrt(self.decay)
         clipped = np.clip(u, -bound, bound)
-        value: Floats = polyval(np.abs(clipped) if self.folded else clipped, self.coefficients)
+        value: Any = polyval(np.abs(clipped) if self.folded else clipped, self.coefficients)
         if self.compact:
             return np.where(np.abs(u) < bound, value, self.cumulative & (u > 0))
         value = value * np.exp(-self.decay * clipped**2)

@@ -23,6 +23,7 @@ from npreg.methods.criterion import Criterion, CriterionFactory
 from npreg.methods.sample import Sample
 
 _SCAN_ROWS = 600
+_STUBBORN_SECONDS = 0.02  # a pass this short can be repeated a hundred times over a kink
 _LOOSE, _TIGHT = 1e-5, 1e-9  # gains per step, relative to the criterion, at which descents stop
 
 
@@ -100,6 +101,11 @@ class Surface:
         found = map(Optimum, parallel.share(tasks, seconds), points)
         return sorted((each for each in found if each.loss < math.inf), key=_by_loss)
 
+    def steepest(self, point: Floats, slope: Floats) -> float:
+        """The largest slope down which there is room to move."""
+        room = np.where(slope > 0, point - self.low, self.high - point)
+        return float(np.abs(slope[room > 1e-9]).max(initial=0.0))
+
     def unit(self, loss: float) -> float:
         return self.criterion.unit(loss) or 1.0
 
@@ -167,7 +173,11 @@ def _explore(surface: Surface, nmulti: int | None, rng: np.random.Generator) -> 
             "few rows for this model; give bws, or use a simpler one."
         )
     starts = _apart(scanned, 0.6)[: nmulti or min(count + 1, 4)]
-    return _probe(surface, _descend_all(surface, starts), thorough=True)
+    optima = _probe(surface, _descend_all(surface, starts), thorough=True)
+    # A constant response, or windows that are all empty, can only tie with the smoothest fit.
+    widest, least = surface.start(1e9), optima[0].loss
+    tied = surface.loss(widest) <= least + 1e-8 * surface.unit(least)
+    return [Optimum(surface.loss(widest), widest)] if tied else optima
 
 
 def _carry_up(
@@ -239,7 +249,12 @@ def _polish(surface: Surface, optima: list[Optimum]) -> Optimum:
     close = [optimum for optimum in optima[:2] if optimum.loss <= optima[0].loss + margin]
     best = min((_descend(surface, each.point, _TIGHT, 0.02) for each in close), key=_by_loss)
     if any(parameter.kinked for parameter in surface.parameters):
-        best = _compass(surface, best, 0.2, 1e-3)
+        return _compass(surface, best, 0.2, 1e-3)
+    if surface.seconds < _STUBBORN_SECONDS:
+        # A descent also stalls at a kink, such as where a near-singular local design fades out.
+        loss, gradient = surface.evaluate(best.point)
+        if surface.steepest(best.point, gradient()) > 3e-4 * surface.unit(loss):
+            return _compass(surface, best, 0.1, 1e-3)
     return best
 
 
@@ -254,8 +269,7 @@ def _descend(surface: Surface, point: Floats, tolerance: float, step: float = 0.
         return best
     first_slope = gradient()
     del gradient  # it holds the sums
-    room = np.where(first_slope > 0, point - surface.low, surface.high - point)
-    steepest = np.abs(first_slope[room > 1e-9]).max(initial=0.0)
+    steepest = surface.steepest(point, first_slope)
     if not steepest * step > 1e-3 * tolerance * surface.unit(first_loss):
         return best
     scale = step / steepest
