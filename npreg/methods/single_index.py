@@ -68,7 +68,7 @@ class SingleIndex:
     def _corrected_link(self) -> LocalSmoother:
         sample = self._plain_link.sample
         dimensions = [self.dimension(sample.x.rows[:, 0])]
-        return corrected_smoother(sample, dimensions, np.array([self.bandwidth]), 0, np.inf)
+        return corrected_smoother(sample, dimensions, np.array([self._steady]), 0, np.inf)
 
     @property
     def link(self) -> LocalSmoother:
@@ -88,8 +88,9 @@ class SingleIndex:
         found = search.descend(search.sample, search.point(self.beta, self.bandwidth))[1]
         return replace(self, sample=sample, beta=search.read(found.values)[0])
 
-    def _steady_link(self) -> LocalSmoother:
-        """The fit at a bandwidth that suits slopes, or as near to it as the criterion allows."""
+    @cached_property
+    def _steady(self) -> float:
+        """A bandwidth that suits slopes, or as near to it as the criterion allows."""
         sample, n = self._plain_link.sample, len(self.sample)
         dimension, loss = self.dimension(sample.x.rows[:, 0]), LOSSES[self.method]
         criterion = BandwidthCriterion(sample, [dimension], loss)
@@ -97,7 +98,11 @@ class SingleIndex:
         wide = 0.75 * dimension.spread * n ** (-1 / 7) / dimension.kernel_sd
         while wide > least and gain(loss, n, criterion(np.array([wide]))[0], chosen) > 2 * CHANCE:
             wide /= 1.4
-        return self._sloped(max(wide, least))
+        return max(wide, least)
+
+    @cached_property
+    def _steady_link(self) -> LocalSmoother:
+        return self._sloped(self._steady)
 
     def _sloped(self, bandwidth: float) -> LocalSmoother:
         """The fit at a bandwidth; local linear under the uniform kernel, which gives no slope."""
@@ -115,11 +120,11 @@ class SingleIndex:
         """
         x, index = self._free[0], self._plain_link.sample.x.rows
         local = self._sloped(self.bandwidth).at(index, [MEAN, _SLOPE])
-        fitted, steady = evaluate(self._steady_link(), index, [MEAN, _SLOPE]).T
+        fitted, steady = evaluate(self._steady_link, index, [MEAN, _SLOPE]).T
         unexplained = x - applied(local, x)[:, 0]
         moves = local.values[:, 1:] * unexplained
         scores = moves * self.sample.weights[:, None]
-        bread = np.linalg.pinv(scores.T @ moves, hermitian=True)
+        bread = np.linalg.pinv(scores.T @ moves, hermitian=True).astype(float)
         if self.method == "kleinspady":
             scores /= np.maximum(fitted * (1 - fitted), 1 / len(fitted))[:, None]
         curvature = scores.T @ (steady[:, None] * unexplained)
@@ -147,13 +152,14 @@ class SingleIndex:
         def linearise() -> tuple[Floats, Floats]:
             """m̂ moves by m′·(x − Ê[x|v]) with β; a slope m′·s, by the derivative of that."""
             x, centres, scales = self._free
-            means = applied(local, x)
+            link = self._steady_link
+            steady = link.at(index, [MEAN, _SLOPE])
+            means, slope = applied(steady, x), steady.values[:, 1:]
             unexplained = (matrix[:, 1:] - centres) / scales - means[:, 0]
-            slope = evaluate(self.link, index, [_SLOPE])
             loadings = np.repeat((slope * unexplained)[:, None], len(outputs), axis=1)
             if _SLOPE in distinct:
-                step = self.link.kernel[0].unit / 4  # type: ignore[union-attr]
-                above, below = (evaluate(self.link, index + s, [_SLOPE]) for s in (step, -step))
+                step = link.kernel[0].unit / 4  # type: ignore[union-attr]
+                above, below = (evaluate(link, index + s, [_SLOPE]) for s in (step, -step))
                 turning = np.nan_to_num(above - below) / (2 * step) * unexplained
                 turning -= slope * means[:, 1]
             for k, output in enumerate(outputs):

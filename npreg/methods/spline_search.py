@@ -102,7 +102,7 @@ class SplineCV(Criterion):
             spread = rows.products(labels, count, size, by_leverage * weights * own[labels])
             by_matrix = dual[:, :, None] * np.nan_to_num(beta)[:, None] + inverse @ spread @ inverse
             adjoint = np.column_stack([np.zeros(count), dual, -by_matrix.reshape(count, -1)])
-            by_own = np.bincount(labels, by_leverage * leverage, count)
+            by_own = np.bincount(labels, by_leverage * leverage, count).astype(float)
             return sums.gradient(adjoint) + own_gradient(kernel, self.cells.points.rows, by_own)
 
         return float(weights @ errors**2) / len(errors), gradient
@@ -129,14 +129,20 @@ class SplineSpace:
         self.cells = Cells(sample, factors)
         self._splines: dict[tuple[int, Shape], Spline] = {}
 
+    def on(self, sample: Sample) -> SplineSpace:
+        """The same bases, for these rows under other clusters."""
+        if sample is self.sample:
+            return self
+        levels = dict(self.levels)
+        return SplineSpace(sample, self.wanted, self.uniform, self.factors, self.dimensions, levels)
+
     def spline(self, axis: int, shape: Shape) -> Spline:
         """Knots at quantiles, as in R's `bs`, or evenly spaced. Tied ones count once."""
         if (axis, shape) not in self._splines:
             column, shares = self.sample.x.rows[:, axis], np.linspace(0, 1, shape[1] + 1)
-            ends = self.sample.x.limits[axis]
-            breaks = (
-                np.linspace(*ends, len(shares)) if self.uniform else np.quantile(column, shares)
-            )
+            low, high = self.sample.x.limits[axis]
+            even = np.linspace(low, high, len(shares))
+            breaks = even if self.uniform else np.quantile(column, shares)
             self._splines[axis, shape] = Spline(axis, shape[0], tuple(np.unique(breaks).tolist()))
         return self._splines[axis, shape]
 

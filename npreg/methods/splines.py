@@ -34,7 +34,7 @@ class Rows(NamedTuple):
     def dense(self, size: int) -> Floats:
         places = self.columns + size * np.arange(len(self.columns))[:, None]
         flat = np.bincount(places.ravel(), self.values.ravel(), size * len(places))
-        return flat.reshape(-1, size)
+        return flat.astype(float, copy=False).reshape(-1, size)
 
     def times(self, cells: Ints, matrices: Floats) -> Floats:
         """Each row times its cell's matrix."""
@@ -242,7 +242,7 @@ class SplineEstimates:
     def weights(self, output: int, sources: Ints) -> Floats:
         smoother, size = self.smoother, self.size
         duals = np.nan_to_num(self.selectors[output].times(self.labels, self.inverses))
-        basis = Rows(*(array[sources] for array in smoother.rows)).dense(size)
+        basis = Rows(smoother.rows.columns[sources], smoother.rows.values[sources]).dense(size)
         basis *= smoother.sample.weights[sources, None]
         pairs, scale = Pairs(smoother.points.take(sources), self.points), self.sums.log_scale
         return pair_weights(

@@ -37,7 +37,14 @@ def joint_block(dataset: Dataset) -> tuple[Block, Layout]:
 def check_identified(dataset: Dataset) -> None:
     """Refuse a linear column that is a function of the smoothed variables alone."""
     linear, smoothed = linear_part(dataset), dataset.parts[0]
-    sources = {v.columns[0] for v in smoothed.variables if len(v.columns) == 1}
+    shared = {column for v in linear.base.variables for column in v.columns}
+    sources = {  # the columns that a smoothed variable reveals in full, as log(x) does x
+        v.columns[0]
+        for v, values in zip(smoothed.variables, smoothed.values.T, strict=True)
+        if len(v.columns) == 1
+        and v.columns[0] in shared
+        and len(np.unique(values)) == dataset.frame[v.columns[0]].nunique()
+    }
     for name, pieces in zip(linear.names, linear.columns, strict=True):
         variables = [linear.base.variables[j] for _, j, _ in pieces]
         if all(v.name in smoothed.names or set(v.columns) <= sources for v in variables):

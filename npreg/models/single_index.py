@@ -105,6 +105,8 @@ def _check_model(dataset: Dataset, method: str) -> None:
             f"method='kleinspady' needs a response that takes the values 0 and 1, or two labels, "
             f"and {response.names[0]!r} does not. Recode it, or use method='ichimura'."
         )
+    if not np.ptp(response.values):
+        raise ValueError(f"{response.names[0]!r} is constant, so no index explains it.")
     if len(linear.names) > MOST_COEFFICIENTS:
         raise ValueError(
             f"The index has {len(linear.names):,} columns; the limit is {MOST_COEFFICIENTS}. "
@@ -223,7 +225,14 @@ class SingleIndexResults(SemiparametricResults):
     @computes
     def estimates(self) -> Estimates:
         averages, cov, df = self._inference.of_averages(coefficient_averages)
+        cov = cov * np.nan if self._separated else cov
         return _Normalised(list(self.beta.index), averages.values, cov, df)
+
+    @property
+    def _separated(self) -> bool:
+        """Whether a threshold on the index tells every 0 from every 1."""
+        in_order = self.sample.y[np.argsort(self.sample.x.rows[:, 0]), 0]
+        return self._binary and np.count_nonzero(np.diff(in_order)) == 1
 
     def get_margeff(self) -> Margins:
         """Population average marginal effects: slopes, and contrasts for factors."""
@@ -289,6 +298,8 @@ class SingleIndexResults(SemiparametricResults):
 
     def _notes(self) -> list[str]:
         first = f"The coefficient of {self.beta.index[0]} is fixed at 1."
+        if self._separated:
+            first += " The index separates the outcomes perfectly, so β has no standard errors."
         return [first, *self.get_margeff().notes, *super()._notes()]
 
 

@@ -11,14 +11,16 @@ import numpy as np
 import pandas as pd
 
 from npreg.common import Bools, Floats, check_choice, check_count
-from npreg.data import Dataset, build_dataset
+from npreg.data import Dataset, build_dataset, collinear_columns
 from npreg.engine import parallel
-from npreg.methods.spline_search import MOST_COEFFICIENTS, SplineCV, SplineSpace
+from npreg.methods.guards import twins_interpolate
+from npreg.methods.sample import Sample
+from npreg.methods.spline_search import MOST_COEFFICIENTS, Candidate, Cells, SplineCV, SplineSpace
 from npreg.methods.splines import SplineSmoother
 from npreg.models.base import Header, Results
 from npreg.models.options import Options, SharedOptions, read_options
 from npreg.models.plotting import PlotKind
-from npreg.models.selection import Choice, Problem, choose, make_dimensions, make_sample
+from npreg.models.selection import _TWINS, Choice, Problem, choose, make_dimensions, make_sample
 from npreg.models.semiparametric import StructuredResults
 
 MOST_DEGREE = 10
@@ -78,9 +80,14 @@ def crs(
     given = None
     if checked.bws is not None:
         given = choose(problem, replace(checked, bwmethod=None), dataset.index)
+        space = space.on(given.sample)
     tensors = {"additive": [False], "tensor": [True]}.get(own["basis"], [False, True])
     with parallel.working(n_jobs=checked.n_jobs, progress=checked.progress):
         best = space.select(tensors, given.values if given else None)
+        guarded = not given and checked.bwmethod is None
+        if twinned := guarded and best is not None and _interpolates_twins(space, best):
+            space = space.on(space.sample.with_clusters(space.sample.twins))
+            best = space.select(tensors, None)
     if best is None:
         raise ValueError(
             f"The data do not determine this spline, or it is too large (over "
@@ -99,8 +106,19 @@ def crs(
     problem = replace(
         problem, criteria={"cv.ls": partial(SplineCV, basis=found, cells=space.cells)}
     )
-    choice = given or Choice(best.values, "cv.ls", space.sample, best.converged)
+    choice = given or Choice(
+        best.values, "cv.ls", space.sample, best.converged, (_TWINS,) * twinned
+    )
     return SplineResults(dataset, replace(checked, own=own), problem, choice, space)
+
+
+def _interpolates_twins(space: SplineSpace, best: Candidate) -> bool:
+    basis = space.basis(best.shapes, best.tensor)
+
+    def criterion(sample: Sample) -> SplineCV:
+        return SplineCV(sample, space.dimensions, basis, Cells(sample, space.factors))
+
+    return twins_interpolate(criterion, space.sample, best.values)
 
 
 def _space(dataset: Dataset, options: Options) -> SplineSpace:
@@ -110,6 +128,11 @@ def _space(dataset: Dataset, options: Options) -> SplineSpace:
     names = [block.names[k] for k in axes]
     degrees = _by_variable("degree", own["degree"], names, 0, MOST_DEGREE)
     segments = _by_variable("segments", own["segments"], names, 1, MOST_COEFFICIENTS)
+    used = [k for k, degree in zip(axes, degrees, strict=True) if degree != 0]
+    if len(used) > 1 and (
+        aliased := collinear_columns(block.values[:, used], [block.names[k] for k in used])
+    ):
+        raise ValueError(f"{aliased} are collinear, so their effects are unknown. Remove one.")
     factors = list(levels) if own["kernel"] in (None, True) else []
     variables = [block.variables[k] for k in factors]
     return SplineSpace(

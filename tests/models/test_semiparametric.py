@@ -219,6 +219,17 @@ def test_the_index_is_found_where_least_squares_sees_nothing(options):
     assert fit.bandwidth.values["index"] == options.get("bws", fit.choice.values[0])
 
 
+def test_perfect_separation_has_no_standard_errors():
+    fit = npindex("I(x + z > 0) ~ x + z", T, method="kleinspady", beta=[1, 1], bws=0.1)
+    assert fit.bse.isna().all()
+    assert "separates" in fit.summary().as_text()
+
+
+def test_a_coarser_form_of_a_linear_term_may_be_smoothed():
+    fit = npplreg("y ~ x | C(x > 0)", T, bws=0)
+    assert fit.params["x"] == pytest.approx(smf.ols("y ~ x + C(x > 0)", T).fit().params["x"])
+
+
 def test_classification_counts():
     fit = npindex("b ~ x + z", T, method="kleinspady", beta=[1, 1.5], bws=0.4)
     predicted = fit.fittedvalues > 0.4
@@ -299,6 +310,7 @@ def test_the_spline_search_finds_interactions_and_wiggles():
         (npscoef, "y ~ x - 1 | z", {}, "intercept"),
         (npindex, "y ~ x + z", {"method": "kleinspady"}, "0 and 1"),
         (npindex, "y ~ x + z", {"beta": [2, 1]}, "with 1 for 'x'"),
+        (npindex, "I(0 * y) ~ x + z", {}, "constant"),
         (npindex, "y ~ d + g", {}, "dummies alone"),
         (npindex, "y ~ x + z", {"bwmethod": "cv.aic"}, "no option"),
         (crs, "y ~ x + z", {"degree": [3]}, "one number for each"),
