@@ -175,7 +175,16 @@ class ConditionalSquareCV(_SquaredColumns):
 
 
 class DistributionCV(_SquaredColumns):
-    """The mean of (1{Y_i ≤ z} − F̂₋ᵢ(z | X_i))² over rows and np's 100 quantiles z."""
+    """The mean of (1{Y_i ≤ z} − F̂₋ᵢ(z | X_i))² over rows and np's 100 quantiles z.
+
+    With `split_ties`, a measured Y_i equal to z counts as half below it, as it does in F̂.
+    """
+
+    def __init__(
+        self, sample: Sample, dimensions: Sequence[Dimension], split_ties: bool = False
+    ) -> None:
+        super().__init__(sample, dimensions)
+        self.split_ties = split_ties
 
     @cached_property
     def grid(self) -> Floats:
@@ -190,7 +199,12 @@ class DistributionCV(_SquaredColumns):
 
     @cached_property
     def _below(self) -> np.ndarray:
-        return np.logical_and.reduce(self.sample.x.rows[:, None, : self.outcomes] <= self.grid, 2)
+        outcomes = self.sample.x.rows[:, None, : self.outcomes]
+        below = np.logical_and.reduce(outcomes <= self.grid, 2)
+        if not self.split_ties:
+            return below
+        tied = (outcomes == self.grid) & self.sample.x.continuous[: self.outcomes]
+        return np.ldexp(below, -tied.sum(axis=2, dtype=np.int8))
 
     def _blocks(self, values: Floats) -> Iterator[tuple[Columns, Floats | float]]:
         first, points = self.outcomes, self.sample.x

@@ -42,6 +42,23 @@ def search_above_resolution(
             limits[k] = (rule, rule) if guarded else dimensions[k].limits()
 
 
+def blurred_masses(sample: Sample, dimensions: Sequence[Dimension], values: Floats) -> list[int]:
+    """A distribution's variables with a tenth of their weight on one value, which h spreads out.
+
+    F̂ counts half of such a mass at the value itself and the criterion all of it, so the search
+    widens h to borrow the other half from the rows above.
+    """
+    found = []
+    for k, dimension in enumerate(dimensions):
+        if type(dimension) is Continuous and dimension.cumulated:
+            codes = sample.x.distinct(k)[1]
+            masses = np.bincount(codes, sample.weights)[np.bincount(codes) >= 5]
+            wide = values[k] * dimension.kernel_sd > dimension.resolution / 4
+            if wide and masses.max(initial=0) >= len(sample) / 10:
+                found.append(k)
+    return found
+
+
 def limits_against_spikes(
     dimensions: Sequence[Dimension], values: Floats
 ) -> dict[int, tuple[float, float]]:

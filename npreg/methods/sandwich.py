@@ -179,17 +179,11 @@ class Sandwich:
         """The covariance of population averages, and their degrees of freedom."""
         noise = self.by_unit(averages.weights * self.residuals[:, None])
         spread, squares = self.by_unit(averages.spread), self.by_unit(averages.weights**2)
-        df = _degrees_of_freedom(squares.sum(axis=0), (squares**2).sum(axis=0))
+        df = _degrees_of_freedom(*_sum_and_length(squares))
         return noise.T @ noise + spread.T @ spread, np.minimum(df, len(noise) - 1)
 
     def at_points(self, query: Query) -> tuple[Floats, Floats]:
         """Each estimate's variance and degrees of freedom."""
-        variance, df = self._at_points(query)
-        # A neighbourhood that happens to lack heavily weighted rows looks more informative than
-        # it is, so the whole sample's design effect discounts its degrees of freedom.
-        return variance, np.maximum(df * self.sample.effective_size / len(self.sample), 1.0)
-
-    def _at_points(self, query: Query) -> tuple[Floats, Floats]:
         pairs = len(query.rows) * len(self.sample)
         if pairs > _DENSE_PAIRS and self.sample.clusters is None and query.baseline is None:
             quick = self._from_moments(query)
@@ -209,12 +203,36 @@ class Sandwich:
         return found[0], found[1]
 
     def _from_weights(self, query: Query) -> Floats:
-        totals = np.zeros((3, len(query.rows)))
+        sample, totals = self.sample, np.zeros((5, len(query.rows)))
+        kish = sample.effective_size / len(sample)
         for rows, weights in self.weight_tiles(query):
-            noise = self.by_unit(weights * self.residuals[rows, None], rows)
-            squares = self.by_unit(np.square(weights, out=weights), rows)
-            totals += _column_squares(noise), squares.sum(axis=0), _column_squares(squares)
-        return np.array([totals[0], _degrees_of_freedom(totals[1], totals[2])])
+            totals[0] += _column_squares(self.by_unit(weights * self.residuals[rows, None], rows))
+            totals[1:3] += self._shares(weights, rows)
+            if kish < 1:
+                totals[3:] += self._shares(weights / sample.weights[rows, None], rows)
+        df = _degrees_of_freedom(*totals[1:3])
+        if kish < 1:
+            # A neighbourhood that happens to lack heavily weighted rows looks more informative
+            # than it is, so allow it no more than the whole sample's weights would typically leave.
+            df = np.clip(kish**2 * _degrees_of_freedom(*totals[3:]), 1.0, df)
+        return np.array([totals[0], df])
+
+    def _shares(self, weights: Floats, rows: Ints) -> tuple[Floats, Floats]:
+        """The sum, and the sum of squares, of the units' expected shares in each variance."""
+        shares = self.by_unit(weights**2, rows)
+        if rho := self._correlation:
+            shares = (1 - rho) * shares + rho * self.by_unit(weights, rows) ** 2
+        return shares.sum(axis=0), _column_squares(shares)
+
+    @cached_property
+    def _correlation(self) -> float:
+        """The correlation of errors within clusters (as in Imbens and Kolesár 2016)."""
+        if (clusters := self.sample.clusters) is None:
+            return 0.0
+        errors, sizes = np.nan_to_num(self.residuals), np.bincount(clusters)
+        products = (np.bincount(clusters, errors) ** 2).sum() - errors @ errors
+        scale = sizes @ (sizes - 1) * np.mean(errors**2)
+        return float(np.clip(products / scale, 0, 1)) if scale else 0.0
 
     def _from_moments(self, query: Query) -> tuple[Floats, Floats] | None:
         """Linear in the number of rows, with a typical 0.7/Σ l² degrees of freedom."""
@@ -267,5 +285,12 @@ def _column_squares(matrix: Floats) -> Floats:
     return np.einsum("jk,jk->k", matrix, matrix)
 
 
-def _degrees_of_freedom(squares: Floats, fourth_powers: Floats) -> Floats:
-    return np.fmax(squares**2 / np.maximum(fourth_powers, 1e-300), 1.0)
+def _sum_and_length(squares: Floats) -> tuple[Floats, Floats]:
+    """Σ l² and √Σ l⁴ by column, in any units. It overwrites `squares`."""
+    total = squares.sum(axis=0)
+    squares *= 1 / np.maximum(total, 1e-307)
+    return total, total * np.sqrt(_column_squares(squares))
+
+
+def _degrees_of_freedom(total: Floats, length: Floats) -> Floats:
+    return np.fmax((total / np.maximum(length, 1e-307)) ** 2, 1.0)

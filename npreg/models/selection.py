@@ -145,6 +145,10 @@ _TWINS = (
     "Most rows have an exact twin, which made the fit interpolate. Twins were left out "
     "together in cross-validation, and count as one cluster in standard errors."
 )
+_MASS = (
+    "{} is heaped on some values, which cross-validation blurred, so it counted tied rows as half "
+    "below. At such a value the distribution function is midway up its step."
+)
 
 
 def _searched(problem: Problem, options: Options, index: pd.Index) -> Choice:
@@ -168,6 +172,12 @@ def _searched(problem: Problem, options: Options, index: pd.Index) -> Choice:
             selection, heaped = guards.search_above_resolution(
                 run, factory, sample, dimensions, True
             )
+    if guarded and (massed := guards.blurred_masses(sample, dimensions, selection.values)):
+        split = partial(factory, split_ties=True)  # type: ignore[call-arg]
+        sharper = run(split, sample)
+        if massed := [k for k in massed if sharper.values[k] < selection.values[k] / 2]:
+            factory, selection = split, sharper
+        notes += [_MASS.format(problem.variables[k].name) for k in massed]
     if guarded and guards.twins_interpolate(factory, sample, selection.values):
         sample = sample.with_clusters(sample.twins)
         selection, heaped = guards.search_above_resolution(run, factory, sample, dimensions, True)

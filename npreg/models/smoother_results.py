@@ -47,8 +47,8 @@ class RegressionResults(Results):
         weights, response = self.dataset.weights[defined], self.dataset.response.values[defined, 0]
         centre = np.average(response, weights=weights)
         response, fitted = response - centre, self._fitted[defined] - centre
-        squares = (weights @ response**2) * (weights @ fitted**2)
-        return float((weights @ (response * fitted)) ** 2 / squares) if squares else 0.0
+        lengths = np.sqrt(weights @ response**2) * np.sqrt(weights @ fitted**2)
+        return float(weights @ (response * fitted) / lengths) ** 2 if lengths else 0.0
 
 
 class SmootherResults(RegressionResults, CoefficientResults):

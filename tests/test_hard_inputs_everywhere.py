@@ -1,0 +1,78 @@
+"""Hard inputs in the estimators beyond `npreg` and `npudens`, each with its right answer."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from statsmodels.datasets import fair
+
+from npreg import crs, npindex, npplreg, npqreg, npreg, npscoef, npudist
+
+i = np.arange(1, 41)
+B = pd.DataFrame({"x": i / 10, "z": np.cos(3 * i), "g": np.resize(list("abc"), 40)})
+B["y"] = np.sin(2 * B.x) + 0.3 * np.sin(i**2) + 0.5 * B.z
+AFFAIRS = fair.load_pandas().data.sample(300, random_state=1)
+REGRESSIONS = {
+    "lc": partial(npreg, "y ~ x + z"),
+    "ll": partial(npreg, "y ~ x + z", regtype="ll"),
+    "npplreg": partial(npplreg, "y ~ z | x"),
+    "npscoef": partial(npscoef, "y ~ z | x"),
+    "npindex": partial(npindex, "y ~ x + z"),
+    "crs": partial(crs, "y ~ x + z"),
+}
+regressions = pytest.mark.parametrize("model", REGRESSIONS.values(), ids=REGRESSIONS)
+
+
+def test_a_mass_at_zero_does_not_blur_quantiles():
+    fit = npqreg("affairs ~ age", AFFAIRS, tau=[0.1, 0.4])
+    assert (AFFAIRS.affairs == 0).mean() > 0.6
+    assert fit.fittedvalues.mean().abs().max() < 0.1
+    assert "affairs is heaped" in fit.bandwidth.notes[0]
+
+
+def test_a_mass_at_zero_does_not_blur_a_distribution():
+    at = np.array([-0.5, 0.3, 1.1])
+    shares = (AFFAIRS.affairs.to_numpy()[:, None] <= at).mean(axis=0)
+    assert_allclose(npudist("~ affairs", AFFAIRS).predict({"affairs": at}), shares, atol=0.01)
+    assert npudist("~ affairs", AFFAIRS, bwmethod="cv.cdf").bandwidth.values.iloc[0] > 1
+
+
+def test_splines_leave_repeated_rows_out_together():
+    thrice = pd.concat([B] * 3)
+    fit, clustered = crs("y ~ x + z", thrice), crs("y ~ x + z", thrice, cluster=np.tile(i, 3))
+    for each in (fit, crs("y ~ x + z", thrice, bws=fit.bandwidth)):
+        assert_allclose(each.fittedvalues, clustered.fittedvalues)
+        assert_allclose(each.bse, clustered.bse)
+        assert "exact twin" in each.bandwidth.notes[0]
+
+
+def test_splines_name_collinear_columns():
+    with pytest.raises(ValueError, match=r"\['x', 'z'\] are collinear"):
+        crs("y ~ x + z", B.assign(z=2 * B.x))
+
+
+@pytest.mark.parametrize("name", ["lc", "ll", "npplreg", "npscoef", "crs"])
+def test_a_constant_response_has_no_error(name):
+    table = REGRESSIONS[name](B.assign(y=5.0)).get_prediction().summary_frame()
+    assert_allclose(table["mean"], 5)
+    assert_allclose(table["mean_se"], 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("ckertype", ["epan2", "uniform"])
+def test_empty_windows_do_not_win_a_tie(ckertype):
+    assert npreg("z ~ x", B, ckertype=ckertype).df_model < 5
+    assert npplreg("y ~ z | x", B, ckertype=ckertype).params["z"] == pytest.approx(0.5, abs=0.06)
+
+
+@regressions
+@pytest.mark.parametrize("column", ["x", "y"])
+@pytest.mark.parametrize("unit", [1e-140, 1e140])
+def test_extreme_units_change_no_inference(model, column, unit):
+    plain, scaled = model(B), model(B.assign(**{column: B[column] * unit}))
+    assert scaled.rsquared == pytest.approx(plain.rsquared, rel=1e-3)
+    assert_allclose(scaled.pvalues, plain.pvalues, atol=1e-3)
+    tables = [fit.get_gradients().summary_frame() for fit in (plain, scaled)]
+    widths = [(table.mean_ci_upper - table.mean_bc) / table.mean_bc_se for table in tables]
+    assert_allclose(*widths, rtol=1e-2)
