@@ -104,11 +104,12 @@ class DirectSums:
     def weights(self, adjoint: Floats, values: Floats, terms: Terms, log_scale: Floats) -> Floats:
         self._scales = (log_scale[self.targets.order] - self._target_dilution) / math.log(2)
         self._seconds = direct_seconds(self.kernel, self.sources, self.targets, terms)
-        result = np.empty((len(self.sources), len(self.targets)))
         ordered = self._diluted(values.take(self._order, axis=0))
         blocks = [block for _, block in self._sweep(loop.WEIGHTS, terms, ordered, adjoint)]
-        columns = np.argsort(self.targets.order)
-        result[self.sources.order] = np.hstack(blocks).take(columns, axis=1)
+        result = np.hstack(blocks) if len(blocks) > 1 else blocks[0]
+        for axis, order in enumerate((self.sources.order, self.targets.order)):
+            if (np.diff(order) < 0).any():
+                result = result.take(np.argsort(order), axis)
         return result.T
 
     def _sweep(self, mode: int, terms: Terms, values: Floats, adjoint: Floats | None) -> Any:

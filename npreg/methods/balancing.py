@@ -102,7 +102,7 @@ def _newton(
             gram, floor_sum = gram + (phi.T * signed) @ phi, floor_sum - signed @ phi
         slope, curvature = dual.psi_derivatives(b)
         gradient = gram @ b + floor_sum - dual.target + slope
-        step = -np.linalg.solve(gram + curvature + JITTER * np.eye(len(b)), gradient)
+        step = -np.linalg.solve(gram + curvature + JITTER * np.eye(len(b)), gradient).astype(float)
         value, change = dual.value(b, g), times_phi(step)
         decrement, size, length = -gradient @ step, max(1.0, abs(value)), 1.0
         while decrement > 1e-11 * size and length > 1e-12:

@@ -146,7 +146,7 @@ class Imputation:
         )
         count = scores.shape[0]
         cov = scores.T @ scores * (count / (count - 1)) + unseen.T @ unseen
-        return np.bincount(groups, shares * self.completed[rows]), cov.toarray()
+        return np.bincount(groups, shares * self.completed[rows]).astype(float), cov.toarray()
 
 
 def predict(fit: RidgeFit, points: Floats, binary: bool) -> Floats:
@@ -168,9 +168,9 @@ class Prepared(NamedTuple):
 
 def _check_respondents(moments: Moments, linear_count: int) -> None:
     terms = orthonormalizer(moments.xx[:linear_count, :linear_count]).shape[1]
-    if moments.count < terms + SPARE_RESPONDENTS:
+    if moments.rows < terms + SPARE_RESPONDENTS:
         raise ValueError(
-            f"Too few respondents: {moments.count}, where these covariates need at least "
+            f"Too few respondents: {moments.rows}, where these covariates need at least "
             f"{terms + SPARE_RESPONDENTS}. Use fewer covariates or merge levels."
         )
 
@@ -185,7 +185,9 @@ def prepare(survey: Survey, settings: Settings) -> Prepared:
     sample = Sample(points[responded], y[responded], weights[responded], clusters)
     offset = float(np.average(sample.y, weights=sample.weights))
     moments = basis.moments(sample.points, sample.weights, sample.y - offset)
-    absent = basis.moments(points[~responded], weights[~responded], np.zeros(np.sum(~responded)))
+    absent = basis.moments(
+        points[~responded], weights[~responded], np.zeros(len(points))[~responded]
+    )
     if absent.xx[0, 0] <= 1e-12 * moments.xx[0, 0]:  # nobody of any weight is missing
         balanced = Balance(np.ones(len(y)), np.nan, np.nan, np.nan, 0.0)
     else:

@@ -131,7 +131,7 @@ def fit_logistic(basis: Basis, sample: Sample, rule: str | float, design_effect:
 
     def loss(coef: Floats, index: Floats) -> float:
         deviance = 2 * weights @ (np.logaddexp(0.0, index) - y * index)
-        return deviance + penalty * np.sum(coef[-basis.rank :] ** 2)
+        return float(deviance + penalty * np.sum(coef[-basis.rank :] ** 2))
 
     for step in range(LOGISTIC_STEPS):
         probability = _expit(index)
@@ -198,7 +198,7 @@ def hold_out(fit: RidgeFit, sample: Sample, fitted: Floats) -> HeldOut:
             within += np.sum((errors[lines][:, None] @ factors) ** 2)
     alone = leverage > 1 - 1e-6
     errors[alone] = 0.0
-    effect = max(within / max(leverage @ errors**2, 1e-300), 1.0)
+    effect = max(within / max(float(leverage @ errors**2), 1e-300), 1.0)
     return HeldOut(errors * curvature / scale, alone, float(effect))
 
 
@@ -208,5 +208,5 @@ def _leave_clusters_out(factors: Floats, residuals: Floats) -> Floats:
     size, rank = factors.shape[1:]
     identity = (1 + 1e-8) * np.eye(min(size, rank))  # a cluster may have a dummy of its own
     if size <= rank:
-        return np.linalg.solve(identity - factors @ transposed, r)[..., 0]
+        return np.asarray(np.linalg.solve(identity - factors @ transposed, r)[..., 0], float)
     return (r + factors @ np.linalg.solve(identity - transposed @ factors, transposed @ r))[..., 0]

@@ -197,7 +197,7 @@ class Moments(NamedTuple):
     xx: Floats
     xy: Floats
     yy: float
-    count: int
+    rows: int
 
 
 @dataclass(frozen=True, eq=False)
