@@ -36,6 +36,7 @@ Shape = tuple[int, int]
 MOST_COEFFICIENTS = 1500
 MOST_NUMBERS = 2**25  # cells × coefficients²
 FOLDS = 10
+_PILOT_ROWS = 4000
 _LEAST_LAMBDA = 1e-4
 _MOST_INFLATION = 2.5  # of a standard error, by the bias correction
 _MOST_SEARCHED_DEGREE = 5
@@ -86,7 +87,7 @@ class SplineCV(Criterion):
         own, leverage = np.zeros(len(beta)), np.zeros(len(labels))
         if self.sample.clusters is None:
             own = own_weight(sums.kernel, self.cells.points.rows) * np.exp(-sums.log_scale)
-            leverage = weights * own[labels] * rows.forms(labels, inverses)
+            leverage += weights * own[labels] * rows.forms(labels, inverses)
         fitted = np.einsum("ip,ip->i", rows.values, beta[labels[:, None], rows.columns])
         usable = (leverage < 1 - 1e-5) & np.isfinite(fitted)
         left = np.where(usable, 1 - leverage, np.inf)
@@ -203,6 +204,24 @@ class SplineSpace:
 
     def select(self, tensors: Sequence[bool], values: Floats | None) -> Candidate | None:
         """The best basis found, with its λ unless `values` gives them; None if none is valid."""
+        start = None
+        if True in tensors and len(self.wanted) > 1 and len(self.sample) > 2 * _PILOT_ROWS:
+            # Tensors are costly, so a subsample says where to start and whether to try at all.
+            shuffle = np.random.default_rng(0).permutation(len(self.sample))
+            few = self.sample.take(np.argsort(self.sample.twins)[shuffle[:_PILOT_ROWS]])
+            smoothing = self.factors, self.dimensions, dict(self.levels)
+            pilot = SplineSpace(few, self.wanted, self.uniform, *smoothing)
+            *others, tensor = (pilot.descend(each, values) for each in tensors)
+            if others and tensor.loss > 1.02 * others[0].loss:
+                tensors = [False]
+            start = tensor.shapes if tensor.loss < math.inf else None
+        found = [self.descend(each, values, start if each else None) for each in tensors]
+        best = min(found, key=lambda candidate: candidate.loss)
+        return best if best.loss < math.inf else None
+
+    def descend(
+        self, tensor: bool, values: Floats | None, start: tuple[Shape, ...] | None = None
+    ) -> Candidate:
         x = self.sample.x.rows
         rows = lru_cache(max(2 * len(self.wanted), 2**21 // len(x)))(lambda s: s.rows(x[:, s.axis]))
 
@@ -213,9 +232,7 @@ class SplineSpace:
         run = _Descent(self, criterion, values is None)
         if values is None:
             values = np.array([d.start(len(x) ** -0.4) for d in self.dimensions])
-        found = [run.descend(tensor, values) for tensor in tensors]
-        best = min(found, key=lambda candidate: candidate.loss)
-        return best if best.loss < math.inf else None
+        return run.descend(tensor, values, start)
 
 
 class _Descent:
@@ -238,9 +255,11 @@ class _Descent:
             self.losses[key] = loss + self.floor * basis.size
         return replace(candidate, loss=self.losses[key])
 
-    def descend(self, tensor: bool, values: Floats) -> Candidate:
+    def descend(self, tensor: bool, values: Floats, start: tuple[Shape, ...] | None) -> Candidate:
+        """From a given `start`, only small steps are tried."""
         space, rows = self.space, len(self.space.sample)
         starts = [tuple(space.allowed(k, (degree, 1)) for k in space.wanted) for degree in range(4)]
+        starts[1:] = [start] if start else starts[1:]
         best = self.scored(Candidate(starts[0], tensor, values))
         # Past this size a basis is slow to try, and seldom the best.
         dummies = space.basis(starts[0], tensor).size
@@ -250,7 +269,7 @@ class _Descent:
         for sweep in range(20):
             before = best.shapes
             for place, axis in enumerate(space.wanted):
-                for shape in space.moves(axis, best.shapes[place], far=sweep < 2):
+                for shape in space.moves(axis, best.shapes[place], far=sweep < 2 and not start):
                     shapes = (*best.shapes[:place], shape, *best.shapes[place + 1 :])
                     trial = self.scored(replace(best, shapes=shapes), most)
                     best = trial if trial.loss < best.loss else best

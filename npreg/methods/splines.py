@@ -138,7 +138,7 @@ class Basis:
             added.append((axis, levels, Rows(x[:, [axis]].astype(np.int64), np.ones((count, 1)))))
         for axis, width, part in added:  # each sums to 1, so it loses its first function
             kept = (part.columns > 0) & (output in (MEAN, axis))
-            pieces.append((part.columns + (size - 1), part.values * kept))
+            pieces.append((part.columns + (size - 1), np.where(kept, part.values, 0.0)))
             size += width - 1
         return Rows(*(np.hstack(arrays) for arrays in zip(*pieces, strict=True)))
 

@@ -293,6 +293,9 @@ def test_the_spline_search_finds_interactions_and_wiggles():
     noise = 0.1 * np.sin(np.arange(400) ** 2)
     assert crs("y ~ x + z", data.assign(y=data.x * data.z + noise)).basis == "tensor"
     assert crs("y ~ x + z", data.assign(y=np.sin(15 * data.z) + noise)).criterion() < 0.007
+    large = table(8100)
+    large["y"] = large.x * large.z + np.sin(np.arange(8100) ** 2)
+    assert crs("y ~ x + z", large).basis == "tensor"
     best = min(
         crs("y ~ z", T, degree=degree, segments=segments).criterion()
         for degree in (1, 2, 3)
