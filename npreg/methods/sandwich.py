@@ -207,9 +207,9 @@ class Sandwich:
         kish = sample.effective_size / len(sample)
         for rows, weights in self.weight_tiles(query):
             totals[0] += _column_squares(self.by_unit(weights * self.residuals[rows, None], rows))
-            totals[1:3] += self._shares(weights, rows)
+            self._add_shares(totals[1:3], weights, rows)
             if kish < 1:
-                totals[3:] += self._shares(weights / sample.weights[rows, None], rows)
+                self._add_shares(totals[3:], weights / sample.weights[rows, None], rows)
         df = _degrees_of_freedom(*totals[1:3])
         if kish < 1:
             # A neighbourhood that happens to lack heavily weighted rows looks more informative
@@ -217,12 +217,13 @@ class Sandwich:
             df = np.clip(kish**2 * _degrees_of_freedom(*totals[3:]), 1.0, df)
         return np.array([totals[0], df])
 
-    def _shares(self, weights: Floats, rows: Ints) -> tuple[Floats, Floats]:
-        """The sum, and the sum of squares, of the units' expected shares in each variance."""
+    def _add_shares(self, totals: Floats, weights: Floats, rows: Ints) -> None:
+        """Add to the sum, and to the length, of the units' expected shares in each variance."""
         shares = self.by_unit(weights**2, rows)
         if rho := self._correlation:
             shares = (1 - rho) * shares + rho * self.by_unit(weights, rows) ** 2
-        return shares.sum(axis=0), _column_squares(shares)
+        total, length = _sum_and_length(shares)
+        totals[:] = totals[0] + total, np.hypot(totals[1], length)
 
     @cached_property
     def _correlation(self) -> float:
