@@ -19,6 +19,7 @@ from npreg.common import Floats, check_choice, check_count, check_fraction, reje
 from npreg.data import Block
 from npreg.engine import parallel
 from npreg.methods.dimensions import Categorical
+from npreg.methods.neighbours import Neighbours
 from npreg.results import plots
 from npreg.results.plots import Panel
 from npreg.results.prediction import MOST_BAND_POINTS, Prediction
@@ -320,7 +321,7 @@ def criterion_panels(fit: Any, view: View) -> list[Panel]:
             grid = grid if fit.options.bwtype == "fixed" else grid.round()
         if factor or not term.status:
             grid = np.append(grid, term.value)
-        grid = np.unique([dimension.checked(value, term.name) for value in grid])
+        grid = np.unique(grid.round() if isinstance(dimension, Neighbours) else grid)
         tried = np.tile(fit.choice.values, (len(grid), 1))
         tried[:, k] = grid
         values = np.array([criterion(each)[0] for each in tried])

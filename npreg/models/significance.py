@@ -8,7 +8,7 @@ from npreg.common import check_choice
 from npreg.engine import parallel
 from npreg.methods.significance import Significance
 from npreg.models.options import Options
-from npreg.models.regression import KernelRegressionResults
+from npreg.models.regression import KernelRegressionResults, local_degree
 from npreg.results.hypothesis import HypothesisTest
 
 
@@ -54,6 +54,12 @@ def npsigtest(
     resampler = Options(nboot=nboot, seed=seed).resampler
     resampler.check_size(fit.sample)
     axes = list(dict.fromkeys(fit._positions("terms", terms)))
+    measured = any(fit.block.variables[axis].kind == "continuous" for axis in axes)
+    if measured and fit.options.ckertype == "uniform" and not local_degree(fit.options):
+        raise ValueError(
+            "A local constant fit with ckertype='uniform' has no slopes to test. Use "
+            "regtype='ll' or another kernel."
+        )
     tests = [axes] if joint else [[axis] for axis in axes]
     test = Significance(
         fit.smoother, fit.problem.dimensions, [variable.kind for variable in fit.block.variables],

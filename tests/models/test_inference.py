@@ -21,7 +21,7 @@ NEW = pd.DataFrame({"x": [-0.8, 0.0, 0.5], "z": [0.3, -1.0, 0.0], "g": ["a", "b"
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize("regtype", ["lc", "ll"])
 def test_errors_and_intervals_equal_dense_algebra(regtype, design):
-    data = sample()
+    data = sample().assign(y=lambda d: d.y + 0.3 * np.sin(d.school))
     frame = npreg(FORMULA, data, bws=BWS, regtype=regtype, **design).get_prediction(NEW)
     frame, units = frame.summary_frame(0.1), oracle.membership(data, design)
     for kind, column in (regtype, "mean"), ("corrected", "mean_bc"):
@@ -29,8 +29,16 @@ def test_errors_and_intervals_equal_dense_algebra(regtype, design):
         se = np.linalg.norm(weights * oracle.residuals(data, design, kind) @ units.T, axis=1)
         assert_allclose(frame[column], weights @ data.y, rtol=1e-8)
         assert_allclose(frame[f"{column}_se"], se, rtol=1e-7)
-    squares, shares = weights**2 @ units.T, oracle.shares(data, design)
-    df = squares.sum(axis=1) ** 2 / (squares**2).sum(axis=1) / (len(data) * shares @ shares)
+    errors, shares = oracle.residuals(data, design, "corrected"), oracle.shares(data, design)
+    products = np.outer(errors, errors)[units.T @ units > np.eye(len(data))]
+    rho = max(products.mean() / np.mean(errors**2), 0) if len(products) else 0
+
+    def satterthwaite(weights):
+        parts = (1 - rho) * weights**2 @ units.T + rho * (weights @ units.T) ** 2
+        return parts.sum(axis=1) ** 2 / (parts**2).sum(axis=1)
+
+    typical = satterthwaite(weights / shares) / (len(data) * shares @ shares) ** 2
+    df = np.minimum(satterthwaite(weights), typical)
     assert_allclose(frame.mean_ci_upper - frame.mean_bc, stats.t.ppf(0.95, df) * se, rtol=1e-7)
 
 

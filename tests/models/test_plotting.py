@@ -78,6 +78,11 @@ def test_at_takes_a_term_or_its_column():
         assert (row["np.log(w)"], row["C(g)"]) == (np.log(2), "c")
 
 
+def test_criterion_takes_whole_numbers_of_neighbours():
+    fit = npreg("y ~ x", sample(), bws=[30], bwtype="generalized_nn")
+    assert fit.plot_data("criterion", points=3).bandwidth.tolist() == [8, 30, 119]
+
+
 def test_a_two_valued_number_is_drawn_as_points():
     fit = npreg("y ~ d + x", sample().assign(d=lambda d: 5 * (d.z > 0)), bws=[1, 0.3])
     assert fit.plot_data(terms="d").d.tolist() == [0, 5]

@@ -63,6 +63,8 @@ def test_refusals():
     fit = npreg("y ~ x", sample(6000), bws=[0.3])
     with pytest.raises(TypeError, match="results of npreg"):
         npsigtest(fit.bandwidth)
+    with pytest.raises(ValueError, match="no slopes to test"):
+        npsigtest(npreg("y ~ x", sample(), bws=[0.3], ckertype="uniform"))
     for options, message in [
         ({"terms": "z"}, "terms='z'"),
         ({"terms": []}, "terms is empty"),
