@@ -194,9 +194,11 @@ class SplineSpace:
             degree = max(min(shape[0], _MOST_SEARCHED_DEGREE, values - (segments or 1)), 0)
         return degree, (segments or max(min(shape[1], values - degree), 1)) if degree else 1
 
-    def moves(self, axis: int, shape: Shape, far: bool) -> Iterator[Shape]:
+    def moves(self, axis: int, shape: Shape, far: bool, few: bool) -> Iterator[Shape]:
         degree, segments = shape
         steps = [*product((-1, 0, 1), repeat=2), (0, 2), (0, -2), (0, segments // 3)]
+        if few:  # more rows than the pilot had call for a richer shape
+            steps = [(0, 0), (1, 0), (2, 0), (0, 1 + segments // 2)]
         shapes = [(degree + up, segments + more) for up, more in steps] + _LADDER * far
         if far and len(self.wanted) == 1:
             shapes += product(range(1, _MOST_SEARCHED_DEGREE + 1), range(1, 11))
@@ -204,18 +206,20 @@ class SplineSpace:
 
     def select(self, tensors: Sequence[bool], values: Floats | None) -> Candidate | None:
         """The best basis found, with its λ unless `values` gives them; None if none is valid."""
-        start = None
-        if True in tensors and len(self.wanted) > 1 and len(self.sample) > 2 * _PILOT_ROWS:
-            # Tensors are costly, so a subsample says where to start and whether to try at all.
+        starts: dict[bool, tuple[Shape, ...] | None] = dict.fromkeys(tensors)
+        if len(self.wanted) > 1 and len(self.sample) > 2 * _PILOT_ROWS:
+            # A subsample says where to start, and whether the costly tensors are worth trying.
             shuffle = np.random.default_rng(0).permutation(len(self.sample))
             few = self.sample.take(np.argsort(self.sample.twins)[shuffle[:_PILOT_ROWS]])
             smoothing = self.factors, self.dimensions, dict(self.levels)
             pilot = SplineSpace(few, self.wanted, self.uniform, *smoothing)
-            *others, tensor = (pilot.descend(each, values) for each in tensors)
-            if others and tensor.loss > 1.02 * others[0].loss:
-                tensors = [False]
-            start = tensor.shapes if tensor.loss < math.inf else None
-        found = [self.descend(each, values, start if each else None) for each in tensors]
+            tried = [pilot.descend(tensor, values) for tensor in tensors]
+            starts = {
+                each.tensor: each.shapes if each.loss < math.inf else None
+                for each in tried
+                if each.loss <= 1.02 * tried[0].loss
+            }
+        found = [self.descend(tensor, values, start) for tensor, start in starts.items()]
         best = min(found, key=lambda candidate: candidate.loss)
         return best if best.loss < math.inf else None
 
@@ -269,7 +273,9 @@ class _Descent:
         for sweep in range(20):
             before = best.shapes
             for place, axis in enumerate(space.wanted):
-                for shape in space.moves(axis, best.shapes[place], far=sweep < 2 and not start):
+                for shape in space.moves(
+                    axis, best.shapes[place], sweep < 2 and not start, bool(start)
+                ):
                     shapes = (*best.shapes[:place], shape, *best.shapes[place + 1 :])
                     trial = self.scored(replace(best, shapes=shapes), most)
                     best = trial if trial.loss < best.loss else best
