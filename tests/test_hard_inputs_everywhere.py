@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from statsmodels.datasets import fair
 
-from npreg import crs, npindex, npplreg, npqreg, npreg, npscoef, npudist
+from npreg import crs, npcdens, npcdist, npindex, npplreg, npqreg, npreg, npscoef, npudist
 
 i = np.arange(1, 41)
 B = pd.DataFrame({"x": i / 10, "z": np.cos(3 * i), "g": np.resize(list("abc"), 40)})
@@ -76,3 +76,27 @@ def test_extreme_units_change_no_inference(model, column, unit):
     tables = [fit.get_gradients().summary_frame() for fit in (plain, scaled)]
     widths = [(table.mean_ci_upper - table.mean_bc) / table.mean_bc_se for table in tables]
     assert_allclose(*widths, rtol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "bws"),
+    [
+        (npcdens, "y ~ x", [0.3, 0.2]),
+        (npcdist, "y ~ x", [0.3, 0.2]),
+        (npqreg, "y ~ x", [0.3, 0.2]),
+        (npplreg, "y ~ z | x", [0.2]),
+        (npscoef, "y ~ z | x", [0.2]),
+        (partial(npindex, beta=[1, 0]), "y ~ x + z", [0.2]),
+    ],
+)
+def test_weights_that_cancel_give_nan(model, formula, bws):
+    gapped = B.drop(range(14, 22))
+    new = pd.DataFrame({"x": np.linspace(1.4, 2.3, 50), "z": 0.0, "y": 0.0})
+    u = (new.x.to_numpy()[:, None] - gapped.x.to_numpy()) / 0.2
+    weights = (3 - u**2) * np.exp(-(u**2) / 2)
+    cancel = weights.sum(axis=1) ** 2 < 0.5 * (weights**2).sum(axis=1)
+    fit = model(formula, gapped, bws=bws, ckerorder=4)
+    with pytest.warns(UserWarning, match=f"NaN at {cancel.sum()} of 50"):
+        found = fit.predict(new), fit.get_prediction(new).summary_frame()["mean"]
+    for each in found:
+        assert each.isna().tolist() == cancel.tolist()

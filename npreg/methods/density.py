@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from npreg.common import Floats
+from npreg.common import Bools, Floats
 from npreg.engine import profiles
 from npreg.engine.axes import Axis, Kernel, Smooth
 from npreg.engine.points import Points
@@ -23,6 +23,7 @@ from npreg.methods.dimensions import Continuous, Dimension
 from npreg.methods.effects import gradient_query, replaced
 from npreg.methods.kernel_terms import KernelTerms
 from npreg.methods.sample import Sample
+from npreg.methods.smoother import weights_cancel
 
 LOG_FLOOR = math.log(np.finfo(float).tiny)  # what np counts for a density of 0 or less
 _LEAST_LAMBDA = 1e-6  # so that an empty cell still has neighbours
@@ -99,7 +100,10 @@ class KernelMean:
         if not self.conditional:
             return Ratio(above, None)
         x = self.given.x.rows if rows is self.sample.x.rows else rows[:, first:]
-        return Ratio(above, KernelTerms(self.given, self.dimensions[first:], kernel[first:], x))
+        below, spoiled = KernelTerms(self.given, self.dimensions[first:], kernel[first:], x), None
+        if not self.sharp and any(getattr(d, "order", 2) > 2 for d in self.dimensions[first:]):
+            spoiled = weights_cancel(self.given, self.kernel[first:], x)
+        return Ratio(above, below, spoiled)
 
     def estimate(self, rows: Floats, axis: int | None = None) -> Floats:
         """θ̂ at each row, or its gradient in one conditioning variable as np defines it."""
@@ -156,13 +160,17 @@ class KernelMean:
 class Ratio:
     """The two sums of an estimate. Without `below`, the divisor is the total weight."""
 
-    def __init__(self, above: KernelTerms, below: KernelTerms | None) -> None:
+    def __init__(
+        self, above: KernelTerms, below: KernelTerms | None, spoiled: Bools | None = None
+    ) -> None:
         self.above, self.below, self.weights = above, below, above.sample.weights
         self.total = np.full(len(above.values), self.weights.sum())
         self.log_scale = np.zeros(len(above.values))
         if below:
             self.total = np.where(below.values == 0, np.nan, below.values)
             self.log_scale = below.log_scale
+        if spoiled is not None:
+            self.total[spoiled] = np.nan
         self.mean = above.values * self.factor(above)
 
     def factor(self, sums: KernelTerms, power: int = 1) -> Floats:

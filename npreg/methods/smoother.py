@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from npreg.common import Floats, Ints
+from npreg.common import Bools, Floats, Ints
 from npreg.engine.axes import Kernel, Smooth, Terms, own_weight
 from npreg.engine.points import Points
 from npreg.engine.sums import SAME_GROUP, Pairs, Sums, pair_weights
@@ -229,6 +229,11 @@ def local_size(sample: Sample, kernel: Kernel, rows: Floats) -> Floats:
     squared = Sums(pairs, [axis.squared() for axis in kernel], weights**2)
     scale = np.exp(2 * plain.log_scale - squared.log_scale)
     return scale * plain.values[:, 0] ** 2 / np.maximum(squared.values[:, 0], 1e-300)
+
+
+def weights_cancel(sample: Sample, kernel: Kernel, rows: Floats) -> Bools:
+    """Where a higher-order kernel's weights leave less information than half of one row."""
+    return local_size(sample, kernel, rows) < 0.5
 
 
 def distinct_blocks(smoother: Smoother, rows: Floats) -> tuple[Floats, Ints | slice, list[slice]]:

@@ -19,6 +19,7 @@ from npreg.engine.axes import Axis, peak
 from npreg.engine.sums import Sums
 from npreg.methods.dimensions import product_kernel
 from npreg.methods.sample import Sample
+from npreg.methods.smoother import weights_cancel
 from npreg.models.options import Options
 from npreg.models.plotting import Plots
 from npreg.models.selection import Choice, Problem, describe
@@ -67,6 +68,10 @@ class Results(Plots, ABC):
 
     @abstractmethod
     def _pointwise(self, rows: Floats) -> Pointwise: ...
+
+    def _defined(self, rows: Floats, values: Floats) -> Floats:
+        """The values, with NaN at rows where the smoother cannot be trusted."""
+        return values
 
     def fit(self) -> Self:
         """These same results, for the statsmodels habit of calling `fit`."""
@@ -212,6 +217,13 @@ class KernelResults(Results):
         pairs = self.sample.at(self._smoothed(rows))
         mass = Sums(pairs, self.kernel, self.sample.weights[:, None]).absolute
         return super()._extrapolated(rows) | (np.abs(mass[:, 0]) < 1e-3 * peak(self.kernel))
+
+    def _defined(self, rows: Floats, values: Floats) -> Floats:
+        if self.options.ckerorder == 2:
+            return values
+        return np.where(
+            weights_cancel(self.sample, self.kernel, self._smoothed(rows)), np.nan, values
+        )
 
     def _smoothed(self, rows: Floats) -> Floats:
         """What the kernel sees of these rows."""

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from npreg.common import Floats, check_choice, check_count
+from npreg.common import check_choice, check_count
 from npreg.data import Block, build_dataset, collinear_columns
 from npreg.methods.correction import corrected_smoother
 from npreg.methods.local import MOST_COLUMNS, Column, polynomial_columns
@@ -133,12 +133,6 @@ class KernelRegressionResults(SmootherResults, KernelResults):
     def local_size(self) -> float:
         """The median over rows of the effective number of observations in the local fit."""
         return float(np.median(local_size(self.sample, self.kernel, self.block.values)))
-
-    def _defined(self, rows: Floats, values: Floats) -> Floats:
-        if self.options.ckerorder == 2:
-            return values
-        # Weights that nearly cancel leave less information than half of one observation.
-        return np.where(local_size(self.sample, self.kernel, rows) < 0.5, np.nan, values)
 
     def _header(self) -> Header:
         degree = local_degree(self.options)

@@ -175,7 +175,7 @@ def _searched(problem: Problem, options: Options, index: pd.Index) -> Choice:
     if guarded and (massed := guards.blurred_masses(sample, dimensions, selection.values)):
         split = partial(factory, split_ties=True)  # type: ignore[call-arg]
         sharper = run(split, sample)
-        if massed := [k for k in massed if sharper.values[k] < selection.values[k] / 2]:
+        if massed := [k for k in massed if sharper.values[k] < 0.8 * selection.values[k]]:
             factory, selection = split, sharper
         notes += [_MASS.format(problem.variables[k].name) for k in massed]
     if guarded and guards.twins_interpolate(factory, sample, selection.values):

@@ -76,10 +76,6 @@ class SmootherResults(RegressionResults, CoefficientResults):
     def _answer(self, query: Query) -> Floats:
         return self._defined(query.rows, answer(self.smoother, query))
 
-    def _defined(self, rows: Floats, values: Floats) -> Floats:
-        """The values, with NaN at rows where the smoother cannot be trusted."""
-        return values
-
     def _estimate(self, rows: Floats) -> Floats:
         return self._answer(Query(rows))
 
