@@ -106,8 +106,8 @@ def average(smoother: Smoother, rows: Floats, outputs: Sequence[int], shares: Fl
     totals = np.where(shares.any(axis=0), shares.sum(axis=0), np.nan)
     means = values.T @ shares / totals
     spread = (values[:, :, None] - means) * (shares / totals)[:, None]
-    weights, spread = (array.reshape(len(array), -1) for array in (weights / totals, spread))
-    return Averages(means.ravel(), weights, spread, int((~defined).sum()))
+    on_rows, spread = (array.reshape(len(array), -1) for array in (weights / totals, spread))
+    return Averages(means.ravel(), on_rows, spread, int((~defined).sum()))
 
 
 class Sandwich:
