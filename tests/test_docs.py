@@ -1,4 +1,4 @@
-"""The examples in the README and the manual run. `python -m tests.test_docs` redraws the figures."""
+"""The README's and the manual's examples run. `python -m tests.test_docs` redraws figures."""
 
 import re
 import shutil

@@ -6,9 +6,10 @@ order, so sums are added in one fixed order and never depend on `n_jobs`.
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -57,8 +58,10 @@ def _thread_count(n_jobs: int) -> int:
 def working(**changes: Any) -> Iterator[None]:
     """Run a block under changed `Settings`, with BLAS kept off the cores that we fill."""
     token = _settings.set(replace(current(), **changes))
+    # The limit holds for the whole process: threads taking turns at it would not restore it.
+    in_main = threading.current_thread() is threading.main_thread()
     try:
-        with _native_pools().limit(limits=1, user_api="blas"):
+        with _native_pools().limit(limits=1, user_api="blas") if in_main else nullcontext():
             yield
     finally:
         _settings.reset(token)

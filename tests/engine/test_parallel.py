@@ -49,7 +49,7 @@ def test_fit_after_a_fork(expected):
         assert_array_equal(pool.apply_async(searched, kwds={"n_jobs": 2}).get(120), expected)
 
 
-def test_ctrl_c_abandons_the_work_and_the_next_fit_is_right(expected, monkeypatch):
+def test_ctrl_c_abandons_the_work_and_the_next_fit_is_right(expected, monkeypatch, request):
     rng, blocks, sweep = np.random.default_rng(0), [], direct._sweep_block
     data = {name: rng.normal(size=60_000) for name in "yabcde"}
 
@@ -59,6 +59,9 @@ def test_ctrl_c_abandons_the_work_and_the_next_fit_is_right(expected, monkeypatc
             signal.raise_signal(signal.SIGINT)
         return sweep(*arguments)
 
+    # A process started in the background inherits an order to ignore the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     with monkeypatch.context() as patch:
         patch.setattr(direct, "_sweep_block", interrupting)
         with pytest.raises(KeyboardInterrupt):

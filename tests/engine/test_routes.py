@@ -29,7 +29,7 @@ def route(request, monkeypatch):
     if request.param == "direct":
         monkeypatch.setattr(sums, "_WORTH_PLANNING", np.inf)
     else:
-        monkeypatch.setattr(sums, "direct_seconds", lambda *arguments: 20.0)
+        monkeypatch.setattr(sums, "direct_seconds", lambda *arguments: 1.0)
         monkeypatch.setattr(separable, "_MOST_EXACT_VALUES", 20)
         monkeypatch.setattr(separable, "_MOST_NUMBERS", 2**22)
     return request.param
