@@ -23,11 +23,11 @@ class Inference:
     cov_type: str
     resampler: Resampler
 
-    def at_points(self, query: Query) -> tuple[Floats, Floats | float]:
+    def at_points(self, query: Query, for_interval: bool = True) -> tuple[Floats, Floats | float]:
         """Each estimate's variance, and the degrees of freedom for its interval."""
         if self.cov_type == "asymptotic":
             return asymptotic_variance(self.sandwich, query), np.inf
-        variance, df = self.sandwich.at_points(query)
+        variance, df = self.sandwich.at_points(query, for_interval)
         if self.cov_type == "bootstrap":
             for start in range(0, len(variance), _BOOTSTRAP_TARGETS):
                 block = slice(start, start + _BOOTSTRAP_TARGETS)

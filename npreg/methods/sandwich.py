@@ -182,10 +182,11 @@ class Sandwich:
         df = _degrees_of_freedom(*_sum_and_length(squares))
         return noise.T @ noise + spread.T @ spread, np.minimum(df, len(noise) - 1)
 
-    def at_points(self, query: Query) -> tuple[Floats, Floats]:
-        """Each estimate's variance and degrees of freedom."""
+    def at_points(self, query: Query, for_interval: bool = True) -> tuple[Floats, Floats]:
+        """Each estimate's variance and degrees of freedom, which only an interval needs exactly."""
         pairs = len(query.rows) * len(self.sample)
-        if pairs > _DENSE_PAIRS and self.sample.clusters is None and query.baseline is None:
+        dense = pairs <= (_DENSE_PAIRS if for_interval else _DENSE_PAIRS / 1000)
+        if not dense and self.sample.clusters is None and query.baseline is None:
             quick = self._from_moments(query)
             if quick is not None:
                 return quick

@@ -86,7 +86,9 @@ class SmootherResults(RegressionResults, CoefficientResults):
         mean, inference = self._answer(query), self._inference
         corrected = answer(inference.sandwich.smoother, query)
         variance, df = inference.at_points(query)
-        plain = variance if inference is self._plain else self._plain.at_points(query)[0]
+        plain = variance
+        if inference is not self._plain:
+            plain = self._plain.at_points(query, for_interval=False)[0]
         defined = np.where(np.isnan(mean + corrected), np.nan, 1.0)
         estimates = defined * [np.sqrt(plain), corrected, np.sqrt(variance)]
         return Pointwise(mean, *estimates, df, partial(inference.covariance, query))  # type: ignore[call-arg]
