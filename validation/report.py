@@ -20,7 +20,8 @@ To check a fit of your own, use [`compare`](r.md).
 
 A difference is the largest absolute one, over the largest of R's values, rounded up to a power
 of ten and to no less than 1e-12. The tolerance is 1e-9, unless np itself is less precise: it
-rounds the constants of some kernels, and its normal distribution function is right to 4e-8.
+rounds the constants of some kernels, and its normal distribution function is right to 4e-8,
+an error that a gradient divides by the bandwidth.
 A deliberate difference is left out of the figure and named in the verdict;
 [each has its evidence](differences.md).
 """

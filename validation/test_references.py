@@ -5,6 +5,7 @@ import statsmodels.formula.api as smf
 
 import npreg
 from npreg.rbridge import load_dataset, r_value, run_r, to_r
+from validation.report import describe
 
 SECTION = "Other references"
 WAGES = "lwage ~ female + married + educ + exper + tenure"
@@ -131,3 +132,44 @@ def test_plugin_for_a_regression_is_near_dpill(name, y, x, report):
     theirs = r_value("KernSmooth::dpill(x, y)", x=data[x], y=data[y])
     label = ("npreg", f"{name}: `{y} ~ {x}`", "regtype=ll, bwmethod=plugin")
     report.close(SECTION, label, "bandwidth, against `KernSmooth::dpill`", ours, theirs, 0.1)
+
+
+def test_gradient_of_a_probability_is_the_slope_of_nps_estimate(report):
+    """np's own gradients are wrong for a factor response."""
+    data, formula = load_dataset("wage1"), "female ~ exper + married"
+    fit = npreg.npcdens(formula, data, bws=[0.1, 4.1, 0.2])
+    theirs = r_value(
+        """at <- function(step) predict(fit, newdata = transform(data, exper = exper + step))
+        (at(1e-4) - at(-1e-4)) / 2e-4""",
+        fit=to_r(fit), data=data,
+    )  # fmt: skip
+    label, quantity = ("npcdens", f"wage1: `{formula}`", ""), "gradient, against np's differences"
+    report.close(SECTION, label, quantity, fit.gradients["exper"], theirs, 1e-8)
+
+
+@pytest.mark.parametrize(("basis", "joined"), [("additive", "+"), ("tensor", "*")])
+@pytest.mark.parametrize("kernel", [True, False])
+def test_splines_are_weighted_lm_on_bs(basis, joined, kernel, report):
+    """R's crs package is not on conda-forge, so this checks the fit and not its search."""
+    data, formula = load_dataset("oecdpanel"), "growth ~ initgdp + inv + oecd"
+    options = {"basis": basis, "degree": [3, 2], "segments": [3, 2], "kernel": kernel}
+    fit = npreg.crs(formula, data, **options, **({"bws": [0.2]} if kernel else {}))
+    model = f"growth ~ splines::bs(initgdp, df = 5) {joined} splines::bs(inv, df = 3, degree = 2)"
+    by_level = f"""mean <- data$growth
+    for (level in levels(data$oecd)) {{
+        own <- data$oecd == level
+        mean[own] <- fitted(lm({model}, data, weights = ifelse(own, 1, 0.2)))[own]
+    }}
+    mean"""
+    theirs = r_value(by_level if kernel else f"fitted(lm({model} + oecd, data))", data=data)
+    label = ("crs", f"oecdpanel: `{formula}`", describe(options))
+    quantity = "mean, against weighted `lm` on `splines::bs`"
+    report.close(SECTION, label, quantity, fit.fittedvalues, theirs)
+
+
+def test_asymptotic_errors_of_a_partially_linear_model_are_nps(report):
+    formula = "lwage ~ female + educ + tenure | exper"
+    fit = npreg.npplreg(formula, load_dataset("wage1"), bws=[3.1], cov_type="asymptotic")
+    label = ("npplreg", f"wage1: `{formula}`", "cov_type=asymptotic")
+    theirs = r_value("fit$xcoeferr", fit=to_r(fit))
+    report.close(SECTION, label, "standard errors, against np's", fit.bse, theirs)

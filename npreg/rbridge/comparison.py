@@ -9,6 +9,7 @@ import pandas as pd
 
 import npreg
 from npreg.common import Floats
+from npreg.data import Dataset
 from npreg.rbridge.differences import REASONS, is_sparse, option, tolerance
 from npreg.rbridge.session import r_value
 from npreg.results.r_call import NpCall, fit_settings, np_call, smoothed_variables
@@ -131,9 +132,7 @@ def _estimates(fit: Any, call: NpCall, new: Any) -> Iterator[_Quantity]:
     """What np reports at the sample rows or at new ones, with the main estimate first."""
     at, estimator = call.frame(new), call.estimator
     name, field, error = _FIELDS[estimator]
-    slopes, linear = _GRADIENTS.get(estimator), fit.dataset.linear
-    if linear and linear.names != linear.base.names:
-        slopes = None  # np's are by column of the model matrix, and ours by variable
+    slopes = _GRADIENTS.get(estimator) if _has_comparable_gradients(fit.dataset, call) else None
     theirs = _np_fields(call, at, new is not None, bool(slopes))
     ours = fit.fittedvalues if new is None else fit.predict(new)
     operations = ["integral"] if estimator in _DISTRIBUTIONS else []
@@ -159,9 +158,11 @@ def _estimates(fit: Any, call: NpCall, new: Any) -> Iterator[_Quantity]:
     yield _Quantity(name, ours, theirs[field], precision, excused)
     if slopes:
         gradients = fit.gradients if new is None else _gradients_at(fit, new)
-        spans = np.ptp((linear or fit.dataset.parts[0]).values, axis=0)
+        spans = np.ptp((fit.dataset.linear or fit.dataset.parts[0]).values, axis=0)
         typical = np.median(np.abs(theirs[field])) / spans  # the scale of a slope that is all but 0
-        limit = tolerance(call, "derivative", *operations)
+        limit = tolerance(
+            call, "derivative", *(f"{each} slope" for each in operations), *operations
+        )
         yield _Quantity("gradients", gradients, theirs[slopes], limit, excused, typical)
     if new is not None:
         return
@@ -183,6 +184,13 @@ def _estimates(fit: Any, call: NpCall, new: Any) -> Iterator[_Quantity]:
         yield _Quantity("standard errors", fit.bse, errors, 1e-9, {"Standard errors": True})
 
 
+def _has_comparable_gradients(data: Dataset, call: NpCall) -> bool:
+    if data.linear:  # np's are by column of the model matrix, and fail if the link has no slope
+        return data.linear.names == data.linear.base.names and option(call, "ckertype") != "uniform"
+    # For a factor response np's gradients are wrong, and asking for them can end the process.
+    return not any(variable.levels for variable in data.response.variables)
+
+
 def _gradients_at(fit: Any, new: Any) -> Floats:
     return np.column_stack([part.predicted_mean for part in fit.get_gradients(new).values()])
 
@@ -199,9 +207,27 @@ def _np_fields(call: NpCall, at: pd.DataFrame, is_new: bool, gradients: bool) ->
 
 
 def _kernel_faults(call: NpCall) -> dict[str, Any]:
-    integrated = {"npudist": call.sides[-1], "npcdist": call.sides[0]}.get(call.estimator, ())
-    ordered = any(column.variable and column.variable.kind == "ordered" for column in integrated)
+    ordered = not _integrated(call).empty
     return {"Wang-van Ryzin distribution": ordered and option(call, "okertype") == "wangvanryzin"}
+
+
+def _integrated(call: NpCall) -> pd.DataFrame:
+    """The columns whose distribution function is estimated, if one of them is ordered."""
+    side = {"npudist": call.sides[-1], "npcdist": call.sides[0]}.get(call.estimator, ())
+    columns = call.frame()[[column.name for column in side]]
+    return columns if (columns.dtypes == "category").any() else pd.DataFrame()
+
+
+def _grid(call: NpCall) -> pd.DataFrame:
+    """np's default grid for a distribution's criterion, which it fails to build for a factor."""
+    shares, grid = np.linspace(0, 1, 100), {}
+    for name, column in _integrated(call).items():
+        if column.dtype == "category":
+            codes = np.quantile(column.cat.codes, shares, method="inverted_cdf")
+            grid[name] = pd.Categorical.from_codes(codes, dtype=column.dtype)
+        else:
+            grid[name] = np.quantile(column, shares)
+    return pd.DataFrame(grid)
 
 
 def _criterion(fit: Any, call: NpCall) -> Iterator[_Quantity]:
@@ -215,7 +241,10 @@ def _criterion(fit: Any, call: NpCall) -> Iterator[_Quantity]:
     else:
         still = _NO_INDEX_STEPS if estimator == "npindex" else _NO_STEPS
         code = call.bandwidth_code({"bandwidth.compute": True, **still})
-        found = r_value(f'suppressWarnings({code})[c("method", "fval")]', data=call.frame())
+        grid = _grid(call)
+        code = f"{code.removesuffix(')')}, gdata = grid)" if len(grid) else code
+        code = f'suppressWarnings({code})[c("method", "fval")]'
+        found = r_value(code, data=call.frame(), grid=grid if len(grid) else 0)
         method, theirs = found["method"].item(), found["fval"]
     convolved = method == "cv.ls" and estimator in ("npudens", "npcdens", "npconmode")
     operations = ["convolution"] * convolved + ["integral"] * (estimator in _DISTRIBUTIONS)
@@ -223,7 +252,10 @@ def _criterion(fit: Any, call: NpCall) -> Iterator[_Quantity]:
         **_kernel_faults(call),
         "Clusters": fit.dataset.clusters is not None,
         "Uniform convolution": convolved and option(call, "ckertype") == "uniform",
-        "Sparse windows": lambda: is_sparse(call, call.frame(), method != "cv.aic").any(),
+        "Sparse windows": lambda: (
+            (method == "cv.ml" and theirs.item() < -1e300)  # a density left out was 0 or less
+            or is_sparse(call, call.frame(), method != "cv.aic").any()
+        ),
     }
     ours = fit.criterion(None if estimator == "npindex" else method)
     yield _Quantity(f"criterion {method}", ours, theirs, tolerance(call, *operations), excused)

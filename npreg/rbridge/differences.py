@@ -47,7 +47,7 @@ def tolerance(call: NpCall, *operations: str) -> float:
     kernel, order = option(call, "ckertype"), option(call, "ckerorder") or 2
     limits = _ROUNDED.get((kernel, order), {})
     if kernel == "gaussian":
-        limits = {**limits, "integral": 1e-7}
+        limits = {**limits, "integral": 1e-7, "integral slope": 1e-6}  # 4e-8, and that over h
     return max(limits.get(operation, 1e-9) for operation in ("kernel", *operations))
 
 
@@ -56,15 +56,22 @@ def option(call: NpCall, name: str) -> Any:
     return call.options.get(name, call.options.get(f"{name[0]}x{name[1:]}"))
 
 
+def _index(rows: pd.DataFrame, beta: Floats) -> pd.DataFrame:
+    numbers = [c.cat.codes if c.dtype == "category" else c for _, c in rows.items()]
+    return pd.DataFrame({"index": beta @ np.array(numbers, dtype=float)})
+
+
 def is_sparse(call: NpCall, at: pd.DataFrame, leave_out: bool = False) -> Bools:
     """Whether np's own weights leave the local fit at each row undetermined, or nearly so.
 
     With `leave_out`, `at` is the sample, and each row is judged without its own weight.
     """
-    if call.estimator in ("npudens", "npudist", "npindex"):
+    if call.estimator in ("npudens", "npudist"):
         return np.zeros(len(at), dtype=bool)
     data = call.frame()
     x = data[[column.name for column in call.sides[-1]]]
+    if call.estimator == "npindex":
+        x, at = (_index(rows[x.columns], call.bws[:-1]) for rows in (x, at))
     local = list(x.select_dtypes(float)) if call.options.get("regtype") == "ll" else []
     names = [column.name for column in call.sides[1]] if call.estimator == "npscoef" else local
     centre, spread = data[names].mean(), data[names].std()

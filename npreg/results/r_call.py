@@ -142,7 +142,7 @@ def np_call(fit: Any) -> NpCall:
         )
     settings = fit_settings(fit)
     smoothed = smoothed_variables(estimator, fit.dataset)
-    _check_expressible(settings, fit.dataset, smoothed)
+    _check_expressible(estimator, settings, fit.dataset)
     bws = np.array(fit.bandwidth.values, dtype=float)
     if settings["ckertype"] == "epan2":  # the same kernel as np's, on a support √5 times narrower
         bws /= [math.sqrt(5) if v.kind == "continuous" else 1 for v in smoothed] or math.sqrt(5)
@@ -201,8 +201,8 @@ def _is_tied(values: Floats, point: float, k: int) -> bool:
     return not np.diff(distances[: k + 1]).all()
 
 
-def _check_expressible(settings: dict[str, Any], data: Dataset, smoothed: list[Variable]) -> None:
-    kinds = {variable.kind for variable in smoothed} or {"continuous"}
+def _check_expressible(estimator: str, settings: dict[str, Any], data: Dataset) -> None:
+    kinds = {variable.kind for variable in smoothed_variables(estimator, data)} or {"continuous"}
     kernel = settings["ckertype"] if "continuous" in kinds else None
     lacking = {
         "sampling weights (its functions ignore them): refit without weights=": (
@@ -215,6 +215,9 @@ def _check_expressible(settings: dict[str, Any], data: Dataset, smoothed: list[V
         "racineliyan kernel, which npreg uses by default so that the probabilities of an ordered "
         'variable sum to 1: refit with okertype="liracine" for np\'s estimate': (
             "ordered" in kinds and settings["okertype"] == "racineliyan"
+        ),
+        'npscoef that divides adaptive weights by h: refit with bwtype="generalized_nn"': (
+            estimator == "npscoef" and settings["bwtype"] == "adaptive_nn"
         ),
         'local polynomial above degree 1: refit with regtype="ll"': (
             (settings.get("degree") or 0) > 1
