@@ -46,13 +46,13 @@ def test_asymptotic_error_of_a_density_is_nps(report):
     )
 
 
-def np_search(code):
+def on_wage1(code):
     return run_r(f"data(wage1, envir = environment()); npseed(42); set.seed(42); {code}")
 
 
 def test_specification_test(report):
     """The published 5.5424 is at the optimum, short of which the vignette's tol = 0.1 now stops."""
-    test = np_search(
+    test = on_wage1(
         f"""npcmstest(model = lm({WAGES}, data = wage1, x = TRUE, y = TRUE), ydat = wage1$lwage,
         xdat = wage1[c("female", "married", "educ", "exper", "tenure")],
         nmulti = 1, distribution = "asymptotic")"""

@@ -242,7 +242,9 @@ def _criterion(fit: Any, call: NpCall) -> Iterator[_Quantity]:
         still = _NO_INDEX_STEPS if estimator == "npindex" else _NO_STEPS
         code = call.bandwidth_code({"bandwidth.compute": True, **still})
         grid = _grid(call)
-        code = f"{code.removesuffix(')')}, gdata = grid)" if len(grid) else code
+        if len(grid):  # np wants every variable of the formula there, and uses only these
+            code = f"{code.removesuffix(')')}, gdata = grid)"
+            grid = call.frame().iloc[[0] * len(grid)].reset_index(drop=True).assign(**grid)
         code = f'suppressWarnings({code})[c("method", "fval")]'
         found = r_value(code, data=call.frame(), grid=grid if len(grid) else 0)
         method, theirs = found["method"].item(), found["fval"]
@@ -253,7 +255,7 @@ def _criterion(fit: Any, call: NpCall) -> Iterator[_Quantity]:
         "Clusters": fit.dataset.clusters is not None,
         "Uniform convolution": convolved and option(call, "ckertype") == "uniform",
         "Sparse windows": lambda: (
-            (method == "cv.ml" and theirs.item() < -1e300)  # a density left out was 0 or less
+            (method == "cv.ml" and not theirs.item() > -1e300)  # a density left out was 0 or less
             or is_sparse(call, call.frame(), method != "cv.aic").any()
         ),
     }
