@@ -24,6 +24,7 @@ LAYERS = [
 HOMES = {
     "formulaic": {"data"},
     "rpy2": {"rbridge"},
+    "numba": {"engine"},  # whose `compiled` works on a read-only install
     "sklearn": {"sklearn"},
     "pandas": set(LAYERS[3:]),
 }

@@ -10,10 +10,10 @@ from math import comb, factorial
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.polynomial.polynomial import polyvander
 
 from npreg.common import Floats, Ints
+from npreg.engine.lanes import compiled
 
 BLOCK_ROWS = 1024
 MAX_ORDER = 4
@@ -37,7 +37,7 @@ def _sobolev_polynomials(order: int) -> tuple[Floats, Floats]:
     return smooth, (-1) ** (order - 1) * table[2 * order]
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@compiled
 def _product_kernel(
     points: Floats,
     centres: Floats,

@@ -88,9 +88,9 @@ def test_order_and_truth_values_survive_other_libraries(survey, tmp_path):
 @pytest.mark.parametrize(
     ("saved", "cause"),
     [
-        ({"lineterminator": "\r\n"}, None),
-        ({"lineterminator": "\n\n"}, None),
-        ({"lineterminator": "\n,,,,,\n"}, None),
+        ({"line_end": "\r\n"}, None),
+        ({"line_end": "\n\n"}, None),
+        ({"line_end": "\n,,,,,\n"}, None),
         ({"quoting": 1}, None),
         ({"na_rep": "NA"}, None),
         ({"sep": ";"}, "wrong sep="),
@@ -102,7 +102,9 @@ def test_order_and_truth_values_survive_other_libraries(survey, tmp_path):
     ],
 )
 def test_csv_as_people_save_it(survey, saved, cause):
-    loaded = pd.read_csv(io.StringIO(survey.to_csv(index=False, **saved)))
+    options = {name: value for name, value in saved.items() if name != "line_end"}
+    text = survey.to_csv(index=False, lineterminator="\n", **options)
+    loaded = pd.read_csv(io.StringIO(text.replace("\n", saved.get("line_end", "\n"))))
     if cause is None:
         assert_same(loaded, survey)
     else:
