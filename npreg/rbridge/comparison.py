@@ -13,6 +13,7 @@ from npreg.data import Dataset
 from npreg.rbridge.differences import REASONS, is_sparse, option, tolerance
 from npreg.rbridge.session import r_value
 from npreg.results.r_call import NpCall, fit_settings, np_call, smoothed_variables
+from npreg.results.r_source import r_literal
 
 # What each estimator's result is called here, and the fields of np's fit for it and its error.
 _FIELDS = {
@@ -35,6 +36,11 @@ _QUANTILE_TOLERANCE = 1e-4  # np finds a quantile by a loose search
 _NO_STEPS = {
     **{"nmulti": 1, "remin": False, "itmax": 1, "invalid.penalty": "dbmax"},
     **{f"{name}.dir": 0 for name in ("cfac", "dfac", "initc", "initd", "lbc", "lbd", "hbd")},
+}
+_ON_GRID = {
+    "npudist": "npudistbw(dat = data, gdat = grid",
+    "npcdist": "npcdistbw(xdat = data[setdiff(names(data), names(grid))], "
+    "ydat = data[names(grid)], gydat = grid",
 }
 _NO_INDEX_STEPS = {"nmulti": 1, "optim.method": "BFGS", "optim.maxit": 0}
 
@@ -242,9 +248,9 @@ def _criterion(fit: Any, call: NpCall) -> Iterator[_Quantity]:
         still = _NO_INDEX_STEPS if estimator == "npindex" else _NO_STEPS
         code = call.bandwidth_code({"bandwidth.compute": True, **still})
         grid = _grid(call)
-        if len(grid):  # np wants every variable of the formula there, and uses only these
-            code = f"{code.removesuffix(')')}, gdata = grid)"
-            grid = call.frame().iloc[[0] * len(grid)].reset_index(drop=True).assign(**grid)
+        if len(grid):  # npcdistbw fails on a grid given beside a formula
+            steps = ", ".join(f"{name} = {r_literal(value)}" for name, value in still.items())
+            code = f"{_ON_GRID[estimator]}, bws = {call.bandwidth_code()}, {steps})"
         code = f'suppressWarnings({code})[c("method", "fval")]'
         found = r_value(code, data=call.frame(), grid=grid if len(grid) else 0)
         method, theirs = found["method"].item(), found["fval"]
