@@ -11,5 +11,5 @@ def report(request):
     yield report
     config, option = request.config, request.config.option
     chosen = config.args_source is config.ArgsSource.ARGS or option.keyword or option.deselect
-    if not (chosen or option.lf or request.session.shouldfail):
+    if not (chosen or config.getoption("lf", False) or request.session.shouldfail):
         PAGE.write_text(report.page(), encoding="utf-8")

@@ -146,5 +146,6 @@ def test_seeded_design(design, report):
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
 def test_recorded_estimates_are_nps(model):
     recorded = json.loads((RECORDED / "estimates.json").read_text())[model.name]
-    for name, values in np_answers(model).items():
-        assert np.ravel(values).tolist() == pytest.approx(np.ravel(recorded[name]).tolist())
+    for name, values in np_answers(model).items():  # np's search for a quantile is random
+        kept = np.ravel(recorded[name]).tolist()
+        assert np.ravel(values).tolist() == pytest.approx(kept, abs=model.tolerance)
