@@ -102,9 +102,9 @@ def test_search(case, report, request):
         new = pd.DataFrame({"age": np.arange(10.0, 71, 10)})
         report.table("The vignette", label, compare(at_theirs, new))
         theirs = r_value("npsigtest(fit, pivot = FALSE, boot.num = 9)$In", fit=in_r)
-        ours = npreg.npsigtest(at_theirs, pivot=False, nboot=19).statistic
+        found = npreg.npsigtest(at_theirs, pivot=False, nboot=19).statistic
         report.close(
-            "The vignette", ("npsigtest", label[1], "pivot=False"), "statistic", ours, theirs
+            "The vignette", ("npsigtest", label[1], "pivot=False"), "statistic", found, theirs
         )
     if (estimator, name) == ("npcdist", "Italy"):
         quantiles = npreg.npqreg(
