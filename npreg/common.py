@@ -28,6 +28,16 @@ def check_choice(option: str, value: Any, valid: Iterable[Any]) -> None:
         raise ValueError(f"{option}={value!r} is not one of {listed}.{suggestion(value, valid)}")
 
 
+def chosen_names(option: str, given: str | Iterable[str] | None, names: list[str]) -> list[str]:
+    """One name, several, or all of them for None."""
+    chosen = names if given is None else [given] if isinstance(given, str) else list(given)
+    if not chosen:
+        raise ValueError(f"{option} is empty. Choose from {names}.")
+    for name in chosen:
+        check_choice(option, name, names)
+    return chosen
+
+
 def check_count(option: str, value: Any, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{option} must be a whole number of at least {least}, not {value!r}.")

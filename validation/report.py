@@ -34,15 +34,10 @@ SECTIONS = {
     ),
     "Searches": (
         "Each package runs its own search. npreg's criterion may be worse than np's by at most "
-        "1e-6 of its value. It misses that once: for `npudist` on faithful, np finds a second, "
-        "shallow minimum, at a bandwidth of 0.01 for a variable in whole minutes."
+        "1e-6 of its value."
     ),
     "Other references": "Where np has no counterpart, or follows another formula.",
 }
-
-
-class WorseSearchError(AssertionError):
-    pass
 
 
 class Report:
@@ -71,8 +66,7 @@ class Report:
         loss = (theirs - ours if maximised else ours - theirs) / abs(theirs)
         verdict = "better" if loss < -1e-6 else "equal" if loss <= 1e-6 else f"WORSE by {loss:.0e}"
         self.rows["Searches"].append((*label, method, f"{theirs:.6g}", f"{ours:.6g}", verdict))
-        if not loss <= 1e-6:
-            raise WorseSearchError(f"{label}: {ours} against np's {theirs}")
+        assert loss <= 1e-6, f"{label}: {ours} against np's {theirs}"
 
     def _add(self, section, label, quantity, gap, tolerance, reasons):
         self.rows[section].append((*label, quantity, gap, tolerance, reasons))

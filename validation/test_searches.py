@@ -10,7 +10,7 @@ import npreg
 from npreg.rbridge import compare, from_r, load_dataset, r_value, run_r
 from validation.designs import DESIGNS, MODELS, mixed_sample
 from validation.record import RECORDED, np_answers, np_optimum
-from validation.report import WorseSearchError, describe
+from validation.report import describe
 
 WAGES = "lwage ~ female + married + educ + exper + tenure"
 BIRTHS = "low ~ smoke + race + ht + ui + ftv + age + lwt"
@@ -46,11 +46,6 @@ OTHERS = [
     ("npudens", "Italy", "~ year + gdp", {"bwmethod": "cv.ml", "okertype": "liracine"}, ""),
     ("npcdens", "cps71", "logwage ~ age", {"bwmethod": "cv.ls"}, ""),
 ]
-MISSED = pytest.mark.xfail(
-    reason="np finds a minimum 4e-6 lower, far below the spacing of whole minutes",
-    raises=WorseSearchError,
-    strict=True,
-)
 
 
 def table(name):
@@ -88,10 +83,8 @@ def own_search(theirs, data):
 
 
 @pytest.mark.parametrize("case", VIGNETTE + OTHERS, ids=lambda c: f"{c[0]} {c[1]} {describe(c[3])}")
-def test_search(case, report, request):
+def test_search(case, report):
     estimator, name, formula, options, _ = case
-    if (estimator, name) == ("npudist", "faithful"):
-        request.applymarker(MISSED)
     data, in_r = table(name), np_search(*case)
     label = (estimator, f"{name}: `{formula}`", describe(options))
     at_theirs = from_r(in_r, data)

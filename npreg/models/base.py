@@ -95,24 +95,27 @@ class Results(Plots, ABC):
         """The estimate at the sample's rows."""
         return self.predict()
 
-    def _encode(self, new: Any) -> tuple[Floats, pd.Index, Bools]:
+    def _encode(self, new: Any, block: Block | None = None) -> tuple[Floats, pd.Index, Bools]:
         """The complete rows of `new` (the sample if None), its index, and which rows those are."""
+        block = block or self.block
         if new is None:
-            return self.block.values, self.dataset.index, np.ones(self.nobs, dtype=bool)
-        rows, index = self.block.encode(new)
+            return block.values, self.dataset.index, np.ones(self.nobs, dtype=bool)
+        rows, index = block.encode(new)
         complete = ~np.isnan(rows[:, 0])
         return rows[complete], index, complete
+
+    def _series(self, new: Any, compute: Callable[[Floats], Floats]) -> pd.Series:
+        """`compute` at the rows of `new`, with NaN for incomplete ones."""
+        rows, index, complete = self._encode(new)
+        values = np.full(len(index), np.nan)
+        if len(rows):
+            values[complete] = warn_if_undefined(compute(rows))
+        return pd.Series(values, index)
 
     @computes
     def predict(self, new: Any = None) -> pd.Series:
         """The estimate at each row of `new`, matched by name; NaN where an input is missing."""
-        rows, index, complete = self._encode(new)
-        values = np.full(len(index), np.nan)
-        if len(rows):
-            values[complete] = warn_if_undefined(
-                self._fitted if new is None else self._estimate(rows)
-            )
-        return pd.Series(values, index)
+        return self._series(new, (lambda rows: self._fitted) if new is None else self._estimate)
 
     @computes
     def get_prediction(self, new: Any = None) -> Prediction:
@@ -251,6 +254,6 @@ def warn_if_undefined(values: Floats) -> Floats:
             f"The estimate is NaN at {count} of {len(values)} rows: no data lie within the "
             "kernel's reach there, or its positive and negative weights cancel. Widen the "
             "bandwidths, or use the default kernel.",
-            stacklevel=4,
+            stacklevel=5,
         )
     return values

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from npreg.common import check_choice, check_count, reject_unknown
+from npreg.engine import parallel
 from npreg.methods.imputation import Settings, impute, prepare
 from npreg.methods.ridge_basis import MAX_ORDER, RidgeKernel
 from npreg.models.imputation_data import SurveyData
@@ -84,7 +85,8 @@ def krr_impute(
     reject_unknown("krr_impute", unknown, [o.name for o in options if o.kind is o.KEYWORD_ONLY])
     settings = _settings(method, _kernel(kernel, order, length_scale), penalty, rank, kappa, tau)
     source = SurveyData(formula, data, weights, cluster, by)
-    imputation = impute(source.survey, settings, prepare(source.survey, settings))
+    with parallel.working():  # on these small blocks BLAS's own threads only get in the way
+        imputation = impute(source.survey, settings, prepare(source.survey, settings))
     results = ImputationResults(source, settings, imputation)
     if results.cautions:
         warnings.warn(" ".join(results.cautions), UserWarning, stacklevel=2)

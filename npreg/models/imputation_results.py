@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from npreg.common import Floats, check_choice
+from npreg.engine import parallel
 from npreg.methods.imputation import Imputation, Settings, effective_size, predict, uncovered
 from npreg.models.imputation_data import SurveyData
 from npreg.results import plots
@@ -73,7 +74,8 @@ class ImputationResults(CoefficientResults):
     def _predict(self, x: Floats) -> Floats:
         fit, complete = self._imputation.fit, ~np.isnan(x).any(axis=1)
         values = np.full(len(x), np.nan)
-        values[complete] = predict(fit, fit.basis.encode(x[complete]), self._survey.is_binary)
+        with parallel.working():
+            values[complete] = predict(fit, fit.basis.encode(x[complete]), self._survey.is_binary)
         return values
 
     def predict(self, new: Any = None) -> pd.Series:

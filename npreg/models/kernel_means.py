@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from npreg.common import Bools, Floats, check_choice
+from npreg.common import Bools, Floats, check_choice, chosen_names
 from npreg.data import Block, Dataset
 from npreg.data.linear import is_constant
 from npreg.engine.axes import Kernel, Smooth, peak
@@ -130,14 +130,6 @@ class KernelMeanResults(KernelResults):
     def _pointwise(self, rows: Floats) -> Pointwise:
         return self._intervals(self._mean, rows)
 
-    def _series(self, new: Any, compute: Callable[[Floats], Floats]) -> pd.Series:
-        """`compute` at the rows of `new`, with NaN for incomplete ones."""
-        rows, index, complete = self._encode(new)
-        values = np.full(len(index), np.nan)
-        if len(rows):
-            values[complete] = warn_if_undefined(compute(rows))
-        return pd.Series(values, index)
-
     def _intervals(self, estimator: Estimator, rows: Floats, axis: int | None = None) -> Pointwise:
         options, mean = self.options, estimator.estimate(rows, axis)
         plain = Variances(estimator, axis, options.cov_type, options.resampler)
@@ -195,18 +187,11 @@ class ConditionalResults(KernelMeanResults):
         weight = np.abs(self._given_weight(mean.kernel, rows).absolute)
         return super()._extrapolated(rows) | (weight < 1e-3 * peak(mean.kernel[mean.outcomes :]))
 
-    def _rows_given(self, new: Any) -> tuple[Floats, pd.Index, Bools]:
-        """Like `_encode`, for the conditioning variables alone."""
-        block = self.dataset.parts[0]
-        rows, index = (block.values, self.dataset.index) if new is None else block.encode(new)
-        complete = ~np.isnan(rows[:, 0])
-        return rows[complete], index, complete
-
     def _table(
         self, new: Any, compute: Callable[[Floats], Floats], columns: pd.Index
     ) -> pd.DataFrame:
         """`compute` at the conditioning variables of `new`, with NaN for incomplete rows."""
-        rows, index, complete = self._rows_given(new)
+        rows, index, complete = self._encode(new, self.dataset.parts[0])
         values = np.full((len(index), len(columns)), np.nan)
         if len(rows):
             values[complete] = warn_if_undefined(compute(rows))
@@ -223,9 +208,7 @@ class GradientResults(ConditionalResults):
 
     def _axes(self, terms: str | Sequence[str] | None) -> dict[str, int]:
         names = self.dataset.parts[0].names
-        chosen = names if terms is None else [terms] if isinstance(terms, str) else list(terms)
-        for name in chosen:
-            check_choice("terms", name, names)
+        chosen = chosen_names("terms", terms, names)
         return {name: len(self.block.names) - len(names) + names.index(name) for name in chosen}
 
     @property

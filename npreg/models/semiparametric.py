@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from npreg.common import Bools, Floats, Ints, check_choice
+from npreg.common import Bools, Floats, Ints, chosen_names
 from npreg.data import Block, Dataset, LinearBlock
 from npreg.methods.inference import Inference
 from npreg.methods.sample import Sample
@@ -107,8 +107,7 @@ class SemiparametricResults(StructuredResults):
     ) -> Predictions:  # fmt: skip
         """Intervals for the chosen ones among the smoother's named outputs."""
         parts: dict[object, Prediction] = {}
-        for name in outputs if terms is None else [terms] if isinstance(terms, str) else terms:
-            check_choice("terms", name, outputs)
+        for name in chosen_names("terms", terms, list(outputs)):
             parts[name] = self._prediction(partial(self._output, outputs[name]), *encoded)
         return Predictions("term", parts)
 

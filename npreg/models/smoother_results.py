@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from npreg.common import Floats, check_choice
+from npreg.common import Floats, check_choice, chosen_names
 from npreg.methods.effects import Effect, average_effects, gradient_query
 from npreg.methods.inference import Inference
 from npreg.methods.sandwich import Averages, Query, Sandwich, answer, average, evaluate
@@ -156,12 +156,7 @@ class SmootherResults(RegressionResults, CoefficientResults):
 
     def _positions(self, option: str, terms: str | Sequence[str] | None) -> list[int]:
         names = self.block.names
-        chosen = names if terms is None else [terms] if isinstance(terms, str) else list(terms)
-        if not chosen:
-            raise ValueError(f"{option} is empty. Choose from {names}.")
-        for name in chosen:
-            check_choice(option, name, names)
-        return [names.index(name) for name in chosen]
+        return [names.index(name) for name in chosen_names(option, terms, names)]
 
     def _effects(self, terms: str | Sequence[str] | None = None) -> dict[str, Effect]:
         effects = {}

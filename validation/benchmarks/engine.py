@@ -21,6 +21,7 @@ FIRST_FIT = (
 
 
 def pairs_and_cores():
+    npreg("y ~ x1 + g", smooth(3_000), regtype="ll")  # load the compiled code
     print("| Criterion | Rows | One core (s) | ns per pair | Gain from all cores |")
     for variables, rows, bandwidth in (4, 10_000, 2.0), (2, 1_000_000, 0.1):
         data = smooth(rows, variables)
@@ -52,7 +53,7 @@ def beside_kdepy(rows=1_000_000, bandwidth=0.05):
 
 def start_up():
     with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+        environment = os.environ | {"NUMBA_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
 
         def seconds(code, budget):
             command = [sys.executable, "-c", code]
