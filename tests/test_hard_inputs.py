@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.special import ndtri
 
 from npreg import npreg, npudens
+from validation.benchmarks.problems import smooth
 
 i = np.arange(1, 41)
 B = pd.DataFrame({"x": i / 10, "z": np.cos(3 * i), "g": np.resize(list("abc"), 40)})
@@ -95,6 +96,10 @@ def test_search_escapes_a_poor_local_minimum():
     j = np.arange(1, 101)
     data = {"x": j / 25, "y": j / 25 + 0.5 * np.sin(12 * j / 25) + 0.1 * np.sin(j**2)}
     assert npreg("y ~ x", data, regtype="ll").criterion() <= 0.0103
+
+
+def test_search_finds_a_basin_at_lambda_zero():
+    assert npreg("y ~ x1 + x2 + g", smooth(2_000), regtype="ll").criterion() < 0.2607628
 
 
 @pytest.mark.parametrize(("outlier", "flattened"), [(30, 4.2), (1000, 140)])

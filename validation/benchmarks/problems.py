@@ -1,6 +1,5 @@
 """Seeded data for the benchmarks, and a timer."""
 
-import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -59,6 +58,8 @@ def timed(call, budget=2.0):
 
 
 def peak_gib():
+    import resource  # Unix only
+
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / 2 ** (30 if sys.platform == "darwin" else 20)
 
