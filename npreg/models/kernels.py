@@ -25,7 +25,7 @@ def kernel_properties(ckertype: str = "gaussian", ckerorder: int = 2) -> KernelP
     KernelProperties
         `order` r; `variance` ∫u²K, which is 0 past the second order; `leading_moment`
         μ = ∫uʳK; `roughness` R = ∫K²; `support`; and `efficiency`, the Epanechnikov kernel's
-        R·|μ|^(1/r) at this order over K's: the share of K's rows with which that kernel
+        R·abs(μ)^(1/r) at this order over K's: the share of K's rows with which that kernel
         reaches the same integrated squared error.
 
     Examples
