@@ -63,7 +63,7 @@ CASES = [
         "y ~ x1 + g",
         partial(smooth, continuous=1),
         10_000,
-        np_rows=5_000,
+        np_rows=10_000,
     ),
     Case(
         "six variables, lc",
@@ -77,10 +77,20 @@ CASES = [
     Case("nearest neighbours", "npreg", "y ~ x1 + g", smooth, 1_000, {"bwtype": "generalized_nn"}),
     Case("npudist", "npudist", "~ x1 + x2", smooth, 2_000),
     Case("npcdens", "npcdens", "y ~ x1 + g", smooth, 1_000),
+    Case("npcdens, cv.ls", "npcdens", "y ~ x1", smooth, 1_000, {"bwmethod": "cv.ls"}, np_rows=200),
     Case("npcdist, Italy", "npcdist", "gdp ~ year", from_r("Italy"), 1_008),
     Case("npplreg", "npplreg", "y ~ x2 | x1", smooth, 2_000),
-    Case("npscoef", "npscoef", "y ~ x2 | x1", smooth, 2_000, np_rows=1_000),
-    Case("npindex", "npindex", "y ~ x1 + x2 + x3", index, 2_000, np_rows=500),
+    Case("npscoef", "npscoef", "y ~ x2 | x1", smooth, 2_000),
+    Case("npindex", "npindex", "y ~ x1 + x2 + x3", index, 2_000, np_rows=1_000),
+    Case(
+        "npindex, Klein-Spady",
+        "npindex",
+        "d ~ x1 + x2 + x3",
+        index,
+        2_000,
+        {"method": "kleinspady"},
+        np_rows=500,
+    ),
 ]
 
 
