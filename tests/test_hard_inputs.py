@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import ndtri
 
-from npreg import npreg, npudens
-from validation.benchmarks.problems import smooth
+from npreg import npindex, npreg, npudens
+from validation.benchmarks.problems import index, smooth
 
 i = np.arange(1, 41)
 B = pd.DataFrame({"x": i / 10, "z": np.cos(3 * i), "g": np.resize(list("abc"), 40)})
@@ -100,6 +100,12 @@ def test_search_escapes_a_poor_local_minimum():
 
 def test_search_finds_a_basin_at_lambda_zero():
     assert npreg("y ~ x1 + x2 + g", smooth(2_000), regtype="ll").criterion() < 0.2607628
+
+
+def test_chance_runs_in_a_binary_outcome_are_not_memorised():
+    fit = npindex("d ~ x1 + x2 + x3", index(100), method="kleinspady")
+    assert fit.criterion() > 0.1
+    close(fit.beta, [1, 0.5, -0.5], 0)
 
 
 @pytest.mark.parametrize(("outlier", "flattened"), [(30, 4.2), (1000, 140)])

@@ -208,19 +208,24 @@ class IndexSearch:
             count = nmulti or (3 if len(sample) > _SCAN_ROWS else 5)
             for start in starts[1:count]:
                 other = self._best(few, [start])
-                first = other if gain(self.loss, len(few), first[0], other[0]) > CHANCE else first
+                first = other if self._beats(len(few), other, first) else first
                 best = min(best, other, key=lambda each: each[0])
             for _ in range(min(1500 // len(sample), 8) if count > 1 else 0):
                 hops = [self._hop(best[1].values, rng) for _ in range(count)]
                 best = min(best, self._best(few, hops), key=lambda each: each[0])
         fall = gain(self.loss, len(few), first[0], best[0])
-        kept = (best if nmulti or fall > CHANCE else first)[1].values
+        kept = (best if nmulti or self._beats(len(few), best, first) else first)[1].values
         if few is sample:
-            return self.descend(sample, kept)[1], not nmulti and 0.01 < fall <= CHANCE
+            return self.descend(sample, kept)[1], fall > 0.01 and kept is not best[1].values
         criterion = self.factory(sample)
         candidates = [self._start(sample, kept[1:], factor) for factor in (0.25, 0.5, 1, 2)]
         candidates.append(self._start(sample, starts[0][1:]))
         return self.descend(sample, min(candidates, key=lambda at: criterion(at)[0]))[1], False
+
+    def _beats(self, rows: int, other: Found, first: Found) -> bool:
+        # A binary outcome can fall into runs by chance, which a window of one row then predicts.
+        memorises = self.loss is log_loss and other[1].values[0] * rows < 2
+        return gain(self.loss, rows, first[0], other[0]) > CHANCE and not memorises
 
     def _best(self, sample: Sample, starts: list[Floats]) -> Found:
         tasks = [partial(self.descend, sample, start) for start in starts]
