@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, DensityMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from npreg.common import Floats
-from npreg.methods.density import LOG_FLOOR
+from npreg.methods.densities.estimator import LOG_FLOOR
 from npreg.models.density import npudens
 from npreg.models.regression import npreg
 

@@ -40,7 +40,7 @@ def imports(path):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_import_direction(layer):
-    paths = [*ROOT.glob(f"{layer}.py"), *ROOT.glob(f"{layer}/*.py")]
+    paths = [*ROOT.glob(f"{layer}.py"), *ROOT.glob(f"{layer}/**/*.py")]
     assert paths
     for path in paths:
         for package, *rest in imports(path):

@@ -10,18 +10,18 @@ import pandas as pd
 
 from npreg.common import Floats
 from npreg.data import Block, build_dataset
-from npreg.methods.density_criteria import ConditionalSquareCV, DistributionCV, LikelihoodCV
-from npreg.methods.density_summaries import draw_outcomes
-from npreg.methods.quantiles import quantiles
-from npreg.methods.rules import DENSITY_RULES
-from npreg.models.base import computes
+from npreg.methods.bandwidths.rules import DENSITY_RULES
+from npreg.methods.densities.criteria import ConditionalSquareCV, DistributionCV, LikelihoodCV
+from npreg.methods.densities.quantiles import quantiles
+from npreg.methods.densities.summaries import draw_outcomes
 from npreg.models.density import OutcomeResults, read_shares
-from npreg.models.density_plots import heat_panels
 from npreg.models.distribution import DISTRIBUTION_RULES
-from npreg.models.kernel_means import Bounds, GradientResults, outcome_problem, read_bounds
-from npreg.models.options import SharedOptions, read_options
-from npreg.models.plotting import PlotKind
-from npreg.models.selection import choose
+from npreg.models.support.base import computes
+from npreg.models.support.density_plots import heat_panels
+from npreg.models.support.kernel_means import Bounds, GradientResults, outcome_problem, read_bounds
+from npreg.models.support.options import SharedOptions, read_options
+from npreg.models.support.plotting import PlotKind
+from npreg.models.support.selection import choose
 
 DENSITY_CRITERIA = {"cv.ml": LikelihoodCV, "cv.ls": ConditionalSquareCV}
 DISTRIBUTION_CRITERIA = {"cv.ls": DistributionCV}

@@ -11,23 +11,23 @@ import pandas as pd
 
 from npreg.common import Floats, check_choice, check_count
 from npreg.data import MAX_ROWS, Block, Variable, build_dataset, collinear_columns
-from npreg.methods.density import LOG_FLOOR, KernelMean
-from npreg.methods.density_criteria import IntegratedSquareCV, LikelihoodCV
-from npreg.methods.density_summaries import draw_outcomes, integrated_error
-from npreg.methods.dimensions import is_continuous
-from npreg.methods.quantiles import quantiles
-from npreg.methods.rules import DENSITY_RULES
-from npreg.methods.whitening import SharedBandwidth, Whitening
-from npreg.models.base import Header, computes
-from npreg.models.kernel_means import (
+from npreg.methods.bandwidths.dimensions import is_continuous
+from npreg.methods.bandwidths.rules import DENSITY_RULES
+from npreg.methods.densities.criteria import IntegratedSquareCV, LikelihoodCV
+from npreg.methods.densities.estimator import LOG_FLOOR, KernelMean
+from npreg.methods.densities.quantiles import quantiles
+from npreg.methods.densities.summaries import draw_outcomes, integrated_error
+from npreg.methods.densities.whitening import SharedBandwidth, Whitening
+from npreg.models.support.base import Header, computes
+from npreg.models.support.kernel_means import (
     Bounds,
     KernelMeanResults,
     outcome_problem,
     read_bounds,
     require_order,
 )
-from npreg.models.options import Options, SharedOptions, read_options
-from npreg.models.selection import Problem, choose
+from npreg.models.support.options import Options, SharedOptions, read_options
+from npreg.models.support.selection import Problem, choose
 from npreg.results.prediction import Pointwise
 
 

@@ -8,14 +8,14 @@ from typing import Any, Unpack
 import pandas as pd
 
 from npreg.data import build_dataset
-from npreg.methods.density_criteria import DistributionCV, distribution_reference
-from npreg.methods.density_summaries import empirical_distribution
-from npreg.models.base import computes
-from npreg.models.density_plots import distribution_panels
-from npreg.models.kernel_means import KernelMeanResults, outcome_problem
-from npreg.models.options import SharedOptions, read_options
-from npreg.models.plotting import PlotKind
-from npreg.models.selection import choose
+from npreg.methods.densities.criteria import DistributionCV, distribution_reference
+from npreg.methods.densities.summaries import empirical_distribution
+from npreg.models.support.base import computes
+from npreg.models.support.density_plots import distribution_panels
+from npreg.models.support.kernel_means import KernelMeanResults, outcome_problem
+from npreg.models.support.options import SharedOptions, read_options
+from npreg.models.support.plotting import PlotKind
+from npreg.models.support.selection import choose
 
 DISTRIBUTION_RULES = {"normal-reference": distribution_reference}
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from npreg.common import check_choice, check_count, reject_unknown
 from npreg.engine import parallel
-from npreg.methods.imputation import Settings, impute, prepare
-from npreg.methods.ridge_basis import MAX_ORDER, RidgeKernel
-from npreg.models.imputation_data import SurveyData
-from npreg.models.imputation_results import ImputationResults
+from npreg.methods.imputation.basis import MAX_ORDER, RidgeKernel
+from npreg.methods.imputation.estimator import Settings, impute, prepare
+from npreg.models.support.imputation_data import SurveyData
+from npreg.models.support.imputation_results import ImputationResults
 
 MAX_RANK = 2000
 

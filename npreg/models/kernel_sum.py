@@ -13,8 +13,8 @@ from npreg.engine import parallel
 from npreg.engine.axes import Axis, Smooth
 from npreg.engine.profiles import OPERATORS
 from npreg.engine.sums import Sums
-from npreg.models.options import DATA_OPTIONS, KERNEL_OPTIONS, SharedOptions, read_options
-from npreg.models.selection import Problem, given_values, make_dimensions, make_sample
+from npreg.models.support.options import DATA_OPTIONS, KERNEL_OPTIONS, SharedOptions, read_options
+from npreg.models.support.selection import Problem, given_values, make_dimensions, make_sample
 
 _USED = {"bws", "n_jobs", "progress", *DATA_OPTIONS, *KERNEL_OPTIONS}
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from npreg.engine import profiles
-from npreg.models.options import Options
+from npreg.models.support.options import Options
 
 
 class KernelProperties(NamedTuple):

@@ -11,12 +11,12 @@ import pandas as pd
 
 from npreg.common import Floats
 from npreg.data import build_dataset
-from npreg.models.base import Header, computes
 from npreg.models.conditional import CONDITIONAL_RULES, DENSITY_CRITERIA
-from npreg.models.kernel_means import ConditionalResults, outcome_problem
-from npreg.models.options import SharedOptions, read_options
-from npreg.models.plotting import prediction_at
-from npreg.models.selection import choose
+from npreg.models.support.base import Header, computes
+from npreg.models.support.kernel_means import ConditionalResults, outcome_problem
+from npreg.models.support.options import SharedOptions, read_options
+from npreg.models.support.plotting import prediction_at
+from npreg.models.support.selection import choose
 from npreg.results.prediction import Pointwise, Prediction, Predictions
 
 _MOST_PRINTED_LEVELS = 12

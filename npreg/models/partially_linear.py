@@ -12,17 +12,24 @@ import pandas as pd
 
 from npreg.common import check_choice
 from npreg.data import Dataset, build_dataset
-from npreg.methods.correction import corrected_smoother
-from npreg.methods.dimensions import product_kernel
-from npreg.methods.partially_linear import CorrectedPartiallyLinear, PartiallyLinear
-from npreg.methods.regression import CorrectedAic, LeastSquaresCV
-from npreg.methods.rules import REGRESSION_RULES
-from npreg.methods.smoother import local_size
-from npreg.models.base import computes
-from npreg.models.options import Options, SharedOptions, read_options
+from npreg.methods.bandwidths.dimensions import product_kernel
+from npreg.methods.bandwidths.rules import REGRESSION_RULES
+from npreg.methods.regression.correction import corrected_smoother
+from npreg.methods.regression.criteria import CorrectedAic, LeastSquaresCV
+from npreg.methods.regression.smoother import local_size
+from npreg.methods.semiparametric.partially_linear import CorrectedPartiallyLinear, PartiallyLinear
 from npreg.models.regression import local_columns, local_degree
-from npreg.models.selection import Choice, Problem, choose, describe, make_dimensions, make_sample
-from npreg.models.semiparametric import (
+from npreg.models.support.base import computes
+from npreg.models.support.options import Options, SharedOptions, read_options
+from npreg.models.support.selection import (
+    Choice,
+    Problem,
+    choose,
+    describe,
+    make_dimensions,
+    make_sample,
+)
+from npreg.models.support.semiparametric import (
     SemiparametricResults,
     check_identified,
     coefficient_averages,

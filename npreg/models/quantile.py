@@ -12,17 +12,17 @@ import pandas as pd
 
 from npreg.common import Floats
 from npreg.data import build_dataset
-from npreg.methods.density_inference import Estimator
-from npreg.methods.quantiles import KernelQuantile
-from npreg.models.base import Header, computes
+from npreg.methods.densities.inference import Estimator
+from npreg.methods.densities.quantiles import KernelQuantile
 from npreg.models.conditional import DISTRIBUTION_CRITERIA
 from npreg.models.density import read_shares
-from npreg.models.density_plots import fan_panels
 from npreg.models.distribution import DISTRIBUTION_RULES
-from npreg.models.kernel_means import GradientResults, outcome_problem
-from npreg.models.options import SharedOptions, read_options
-from npreg.models.plotting import PlotKind, prediction_at
-from npreg.models.selection import choose
+from npreg.models.support.base import Header, computes
+from npreg.models.support.density_plots import fan_panels
+from npreg.models.support.kernel_means import GradientResults, outcome_problem
+from npreg.models.support.options import SharedOptions, read_options
+from npreg.models.support.plotting import PlotKind, prediction_at
+from npreg.models.support.selection import choose
 from npreg.results.prediction import Pointwise, Prediction, Predictions
 
 

@@ -10,15 +10,15 @@ import numpy as np
 
 from npreg.common import check_choice, check_count
 from npreg.data import Block, build_dataset, collinear_columns
-from npreg.methods.correction import corrected_smoother
-from npreg.methods.local import MOST_COLUMNS, Column, polynomial_columns
-from npreg.methods.regression import CorrectedAic, LeastSquaresCV
-from npreg.methods.rules import REGRESSION_RULES
-from npreg.methods.smoother import LocalSmoother, local_size
-from npreg.models.base import Header, KernelResults, computes
-from npreg.models.options import Options, SharedOptions, read_options
-from npreg.models.selection import Problem, choose, make_dimensions, make_sample
-from npreg.models.smoother_results import SmootherResults
+from npreg.methods.bandwidths.rules import REGRESSION_RULES
+from npreg.methods.regression.correction import corrected_smoother
+from npreg.methods.regression.criteria import CorrectedAic, LeastSquaresCV
+from npreg.methods.regression.local import MOST_COLUMNS, Column, polynomial_columns
+from npreg.methods.regression.smoother import LocalSmoother, local_size
+from npreg.models.support.base import Header, KernelResults, computes
+from npreg.models.support.options import Options, SharedOptions, read_options
+from npreg.models.support.selection import Problem, choose, make_dimensions, make_sample
+from npreg.models.support.smoother_results import SmootherResults
 
 MOST_DEGREE = 6
 

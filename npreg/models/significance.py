@@ -6,9 +6,9 @@ import pandas as pd
 
 from npreg.common import check_choice
 from npreg.engine import parallel
-from npreg.methods.significance import Significance
-from npreg.models.options import Options
+from npreg.methods.regression.significance import Significance
 from npreg.models.regression import KernelRegressionResults, local_degree
+from npreg.models.support.options import Options
 from npreg.results.hypothesis import HypothesisTest
 
 

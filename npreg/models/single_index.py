@@ -14,18 +14,27 @@ from npreg.common import Bools, Floats, check_choice, check_fraction
 from npreg.data import Dataset, Variable, build_dataset
 from npreg.engine import parallel
 from npreg.engine.points import Points
-from npreg.methods import guards
-from npreg.methods.dimensions import Continuous
-from npreg.methods.index_search import LOSSES, BandwidthCriterion, IndexSearch, with_index
+from npreg.methods.bandwidths import guards
+from npreg.methods.bandwidths.dimensions import Continuous
+from npreg.methods.regression.sandwich import evaluate
 from npreg.methods.sample import Sample
-from npreg.methods.sandwich import evaluate
-from npreg.methods.single_index import SingleIndex
-from npreg.models.base import Header, computes, warn_if_undefined
-from npreg.models.options import Options, SharedOptions, read_options
-from npreg.models.plotting import PlotKind, View, prediction_at, slice_panel
+from npreg.methods.semiparametric.index_search import (
+    LOSSES,
+    BandwidthCriterion,
+    IndexSearch,
+    with_index,
+)
+from npreg.methods.semiparametric.single_index import SingleIndex
 from npreg.models.regression import npreg
-from npreg.models.selection import _TWINS, Choice, Problem, choose, given_values
-from npreg.models.semiparametric import SemiparametricResults, coefficient_averages, linear_part
+from npreg.models.support.base import Header, computes, warn_if_undefined
+from npreg.models.support.options import Options, SharedOptions, read_options
+from npreg.models.support.plotting import PlotKind, View, prediction_at, slice_panel
+from npreg.models.support.selection import _TWINS, Choice, Problem, choose, given_values
+from npreg.models.support.semiparametric import (
+    SemiparametricResults,
+    coefficient_averages,
+    linear_part,
+)
 from npreg.results.coefficients import Estimates
 from npreg.results.margins import Margins
 from npreg.results.plots import Panel

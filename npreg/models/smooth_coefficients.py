@@ -13,19 +13,23 @@ import pandas as pd
 
 from npreg.common import Floats, Ints, check_choice
 from npreg.data import build_dataset
-from npreg.methods.correction import corrected_kernel
-from npreg.methods.local import Column
-from npreg.methods.regression import CorrectedAic, LeastSquaresCV
-from npreg.methods.rules import REGRESSION_RULES
-from npreg.methods.sandwich import Averages, average, evaluate
-from npreg.methods.semiparametric import standardise
-from npreg.methods.smooth_coefficients import SmoothCoefficients, corrected_terms, varying_columns
-from npreg.methods.smoother import Smoother
-from npreg.models.base import computes, warn_if_undefined
-from npreg.models.options import SharedOptions, read_options
-from npreg.models.plotting import PlotKind, View, prediction_at, slice_panel
-from npreg.models.selection import Problem, choose, make_dimensions, make_sample
-from npreg.models.semiparametric import SemiparametricResults, check_identified, linear_part
+from npreg.methods.bandwidths.rules import REGRESSION_RULES
+from npreg.methods.regression.correction import corrected_kernel
+from npreg.methods.regression.criteria import CorrectedAic, LeastSquaresCV
+from npreg.methods.regression.local import Column
+from npreg.methods.regression.sandwich import Averages, average, evaluate
+from npreg.methods.regression.smoother import Smoother
+from npreg.methods.semiparametric.linear_part import standardise
+from npreg.methods.semiparametric.smooth_coefficients import (
+    SmoothCoefficients,
+    corrected_terms,
+    varying_columns,
+)
+from npreg.models.support.base import computes, warn_if_undefined
+from npreg.models.support.options import SharedOptions, read_options
+from npreg.models.support.plotting import PlotKind, View, prediction_at, slice_panel
+from npreg.models.support.selection import Problem, choose, make_dimensions, make_sample
+from npreg.models.support.semiparametric import SemiparametricResults, check_identified, linear_part
 from npreg.results.coefficients import Estimates
 from npreg.results.plots import MOST_PANELS, Panel
 from npreg.results.prediction import Prediction, Predictions

@@ -8,10 +8,10 @@ import pandas as pd
 from npreg.common import Floats, Ints, reject_unknown
 from npreg.data import aligned, as_frame
 from npreg.engine import parallel
-from npreg.methods.dimensions import product_kernel, rate
-from npreg.methods.specification import checked_seconds, statistics, wild_p_value
-from npreg.models.options import Options
+from npreg.methods.bandwidths.dimensions import product_kernel, rate
+from npreg.methods.regression.specification import checked_seconds, statistics, wild_p_value
 from npreg.models.regression import KernelRegressionResults, npreg
+from npreg.models.support.options import Options
 from npreg.results.hypothesis import HypothesisTest
 
 _KERNELS = ("ckertype", "ckerorder", "ukertype", "okertype")

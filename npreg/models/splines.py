@@ -13,15 +13,28 @@ import pandas as pd
 from npreg.common import Bools, Floats, check_choice, check_count
 from npreg.data import Dataset, build_dataset, collinear_columns
 from npreg.engine import parallel
-from npreg.methods.guards import twins_interpolate
+from npreg.methods.bandwidths.guards import twins_interpolate
 from npreg.methods.sample import Sample
-from npreg.methods.spline_search import MOST_COEFFICIENTS, Candidate, Cells, SplineCV, SplineSpace
-from npreg.methods.splines import SplineSmoother
-from npreg.models.base import Header, Results
-from npreg.models.options import Options, SharedOptions, read_options
-from npreg.models.plotting import PlotKind
-from npreg.models.selection import _TWINS, Choice, Problem, choose, make_dimensions, make_sample
-from npreg.models.semiparametric import StructuredResults
+from npreg.methods.semiparametric.spline_search import (
+    MOST_COEFFICIENTS,
+    Candidate,
+    Cells,
+    SplineCV,
+    SplineSpace,
+)
+from npreg.methods.semiparametric.splines import SplineSmoother
+from npreg.models.support.base import Header, Results
+from npreg.models.support.options import Options, SharedOptions, read_options
+from npreg.models.support.plotting import PlotKind
+from npreg.models.support.selection import (
+    _TWINS,
+    Choice,
+    Problem,
+    choose,
+    make_dimensions,
+    make_sample,
+)
+from npreg.models.support.semiparametric import StructuredResults
 
 MOST_DEGREE = 10
 _WITHOUT = ("bwtype", "ckertype", "ckerorder", "undersmooth", "nmulti")

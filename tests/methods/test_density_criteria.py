@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from npreg import npcdens, npcdist, npudens, npudist
-from npreg.methods import outcome_columns
+from npreg.methods.densities import outcome_columns
 from tests import density_oracle as oracle
 
 DATA = oracle.mixed_data()

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import bernoulli, comb, expit, factorial
 
-from npreg.methods.imputation import Settings, Survey, impute, prepare
-from npreg.methods.ridge_basis import Gram, RidgeKernel
+from npreg.methods.imputation.basis import Gram, RidgeKernel
+from npreg.methods.imputation.estimator import Settings, Survey, impute, prepare
 
 
 def run(survey, **options):

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from npreg import npcdens, npcdist, npconmode, npqreg, npudens, npudist
-from npreg.methods import density_inference
+from npreg.methods.densities import inference as density_inference
 from tests import density_oracle as oracle
 
 DATA = oracle.mixed_data()

@@ -8,7 +8,7 @@ import pytest
 from scipy import integrate, stats
 
 from npreg import Bandwidth, npcdist, npudens, npudist
-from npreg.methods import density_inference
+from npreg.methods.densities import inference as density_inference
 from tests import density_oracle as oracle
 
 DATA = oracle.mixed_data()

@@ -11,7 +11,7 @@ from scipy import stats
 from statsmodels.iolib.summary2 import summary_col
 
 from npreg import npreg
-from npreg.methods import sandwich
+from npreg.methods.regression import sandwich
 from tests import smoother_oracle as oracle
 from tests.smoother_oracle import BWS, DESIGNS, FORMULA, sample
 

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 from statsmodels.iolib.summary2 import summary_col
 
 from npreg import Bandwidth, crs, npindex, npplreg, npscoef
-from npreg.methods.dimensions import Continuous
-from npreg.methods.index_search import LOSSES, IndexSearch
-from npreg.methods.smoother import MEAN
+from npreg.methods.bandwidths.dimensions import Continuous
+from npreg.methods.regression.smoother import MEAN
+from npreg.methods.semiparametric.index_search import LOSSES, IndexSearch
 
 MODELS = {
     "npplreg": (npplreg, "y ~ x * d | z + g", {"bws": [0.3, 0.2]}),

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from npreg import npreg, npsigtest
-from npreg.methods import significance
+from npreg.methods.regression import significance
 from npreg.methods.resampling import Resampler
 from tests import smoother_oracle as oracle
 from tests.smoother_oracle import BWS, DESIGNS, FORMULA, sample

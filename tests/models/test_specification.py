@@ -5,8 +5,8 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 from npreg import npcmstest, npreg
+from npreg.methods.regression.specification import statistics
 from npreg.methods.resampling import Resampler
-from npreg.methods.specification import statistics
 from tests import smoother_oracle as oracle
 from tests.smoother_oracle import BWS, DESIGNS, FORMULA, sample
 

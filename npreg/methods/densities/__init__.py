@@ -1,0 +1,1 @@
+"""Densities, distribution functions and quantiles, conditional or not."""

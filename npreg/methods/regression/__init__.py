@@ -1,0 +1,1 @@
+"""Local regression, inference for any linear smoother, and the tests built on them."""

@@ -1,0 +1,1 @@
+"""Partially linear, smooth coefficient and single-index models, and regression splines."""
