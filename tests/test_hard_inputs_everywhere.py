@@ -100,3 +100,62 @@ def test_weights_that_cancel_give_nan(model, formula, bws):
         found = fit.predict(new), fit.get_prediction(new).summary_frame()["mean"]
     for each in found:
         assert each.isna().tolist() == cancel.tolist()
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z + g", "shifted ~ x + g"])
+def test_the_reference_level_does_not_steer_the_index_search(formula):
+    data = B.assign(shifted=B.y + B.g.map({"a": 0, "b": 1, "c": 3}))
+    renamed = data.assign(g=B.g.map({"a": "z", "b": "m", "c": "a"}))
+    assert_allclose(*(npindex(formula, each).fittedvalues for each in (data, renamed)), atol=5e-3)
+
+
+def test_a_coefficient_that_only_moves_groups_apart_has_no_error():
+    apart = npindex("y ~ x + z + d", B.assign(d=B.g == "a"), beta=[1, 0.5, 100], bws=[0.4])
+    assert apart.bse.isna().tolist() == [False, False, True]
+    assert "reveals d[T.True]" in " ".join(apart.summary().as_text().split())
+
+
+def test_an_index_scaled_by_an_irrelevant_column_says_so():
+    noise, x, e = np.random.default_rng(1).normal(size=(3, 300))
+    data = {"y": x + e, "x": x, "noise": noise}
+    for formula, weak in ("y ~ noise + x", True), ("y ~ x + noise", False):
+        assert ("stronger" in npindex(formula, data).summary().as_text()) == weak
+
+
+def test_a_smooth_time_series_keeps_its_linear_coefficient():
+    steps, x = np.random.default_rng(0).normal(size=(2, 200))
+    trend = steps.cumsum().cumsum()
+    fit = npplreg("y ~ x | t", {"y": 0.5 * x + 3 * trend, "x": x, "t": np.arange(200)})
+    # At so small a bandwidth, Robinson's estimator is least squares on second differences.
+    differenced = np.polyfit(*(np.diff(each, 2) for each in (x, 0.5 * x + 3 * trend)), 1)[0]
+    assert fit.params["x"] == pytest.approx(differenced, abs=2 * fit.bse["x"])
+    assert fit.bse["x"] > 0.01
+
+
+def test_a_fit_through_every_row_says_so():
+    walk = np.random.default_rng(0).normal(size=200).cumsum().cumsum()
+    summary = npreg("y ~ t", {"y": walk, "t": np.arange(200)}).summary().as_text()
+    assert "runs through nearly every row" in summary
+
+
+@pytest.mark.parametrize(
+    ("x", "options"), [(8.0, {}), (1.45, {"cluster": i // 10})], ids=["row", "cluster"]
+)
+def test_an_estimate_from_one_unit_has_the_error_of_one_draw(x, options):
+    fit = npcdist("y ~ x", B, bws=[0.3, 0.05], **options)
+    found = fit.get_prediction({"y": [0.0 if options else 1.0], "x": [x]}).summary_frame().iloc[0]
+    assert found.mean_se == pytest.approx(np.sqrt(found["mean"] * (1 - found["mean"])), rel=1e-3)
+    median = npqreg("y ~ x", B, bws=[0.3, 0.05], **options)
+    for each in median.get_prediction({"x": [x]}), median.get_gradients({"x": [x]}):
+        assert (each.summary_frame()[["mean_se", "mean_bc_se"]] > 0.3).all(axis=None)
+
+
+def test_weights_that_cancel_for_a_linear_column_give_nan():
+    gapped = B.drop(range(14, 22))
+    new = pd.DataFrame({"x": np.linspace(1.4, 2.3, 50), "z": 0.0})
+    with pytest.warns(UserWarning, match="NaN at"):
+        found, expected = (
+            npplreg("y ~ z | x", gapped, bws=[[h], [0.2]], ckerorder=4).predict(new)
+            for h in (1.0, 0.2)
+        )
+    assert found.isna().tolist() == expected.isna().tolist()

@@ -125,6 +125,11 @@ def squared(profile: Profile) -> Profile:
     return profile.with_polynomial(profile.polynomial**2, decay=2 * profile.decay)
 
 
+def roughness(profile: Profile) -> float:
+    """∫ f(u)² du."""
+    return moment(squared(profile), 0)
+
+
 @cache
 def integral(kernel: Profile) -> Profile:
     """∫ K up to u, for a kernel of mass 1."""

@@ -37,18 +37,15 @@ def kernel_properties(ckertype: str = "gaussian", ckerorder: int = 2) -> KernelP
     order = int(Options(ckertype=ckertype, ckerorder=ckerorder).ckerorder)  # checks both
     kernel, reference = (profiles.kernel_profile(name, order) for name in (ckertype, "epan2"))
 
-    def roughness(profile: profiles.Profile) -> float:
-        return profiles.moment(profiles.squared(profile), 0)
-
     def cost(profile: profiles.Profile) -> float:
-        return roughness(profile) * abs(profiles.moment(profile, order)) ** (1 / order)
+        return profiles.roughness(profile) * abs(profiles.moment(profile, order)) ** (1 / order)
 
     leading = profiles.moment(kernel, order)
     return KernelProperties(
         order,
         leading if order == 2 else 0.0,
         leading,
-        roughness(kernel),
+        profiles.roughness(kernel),
         cost(reference) / cost(kernel),
         (-kernel.support, kernel.support),
     )

@@ -10,13 +10,14 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from npreg.common import check_choice
+from npreg.common import Floats, check_choice
 from npreg.data import Dataset, build_dataset
 from npreg.methods.bandwidths.dimensions import product_kernel
+from npreg.methods.bandwidths.guards import reaching_neighbours
 from npreg.methods.bandwidths.rules import REGRESSION_RULES
 from npreg.methods.regression.correction import corrected_smoother
 from npreg.methods.regression.criteria import CorrectedAic, LeastSquaresCV
-from npreg.methods.regression.smoother import local_size
+from npreg.methods.regression.smoother import local_size, weights_cancel
 from npreg.methods.semiparametric.partially_linear import CorrectedPartiallyLinear, PartiallyLinear
 from npreg.models.regression import local_columns, local_degree
 from npreg.models.support.base import computes
@@ -43,6 +44,10 @@ _SHARED = (
     "A bandwidth for each regression would have biased the coefficients by over "
     f"{_MOST_MISMATCH} standard errors, so all share one, cross-validated on y less the linear "
     "part. bwmethod='cv.ls' keeps them apart."
+)
+_RAISED = (
+    "Cross-validation ran a fit through the rows, which leaves nothing to estimate β from, so a "
+    "bandwidth was raised to half the gap between values. For a time series, cluster by spans."
 )
 
 
@@ -81,19 +86,28 @@ def npplreg(
     if checked.bwmethod == "cv.aic" and dataset.clusters is not None:
         raise ValueError("bwmethod='cv.aic' assumes independent rows. With cluster, use 'cv.ls'.")
     problems = _problems(dataset, checked)
+    guarded = checked.bws is None and checked.bwmethod is None
+
+    def select(problem: Problem, bws: Any) -> Choice:
+        choice = choose(problem, replace(checked, bws=bws), dataset.index)
+        raised = reaching_neighbours(choice.sample, problem.dimensions, choice.values)
+        if guarded and (raised > choice.values).any():
+            return replace(choice, values=raised, notes=(*choice.notes, _RAISED))
+        return choice
+
     choices = [
-        choose(problem, replace(checked, bws=bws), dataset.index)
+        select(problem, bws)
         for problem, bws in zip(problems.values(), _rows(checked.bws, list(problems)), strict=True)
     ]
     fit = PartiallyLinearResults(dataset, checked, problems, choices)
     fit._check_variation()
-    if checked.bws is None and checked.bwmethod is None and fit._mismatched():
+    if guarded and fit._mismatched():
         remainder = (
             fit.sample.y - (linear_part(dataset).values @ fit.smoother.coefficients)[:, None]
         )
         problem = replace(fit.problem, sample=replace(fit.sample, y=remainder))
-        shared = choose(problem, checked, dataset.index)
-        notes = (*dict.fromkeys(fit.choice.notes + shared.notes), _SHARED)
+        shared = select(problem, None)
+        notes = (*shared.notes, _SHARED)
         choices = [replace(shared, sample=choice.sample, notes=notes) for choice in choices]
         fit = PartiallyLinearResults(dataset, checked, problems, choices)
     return fit
@@ -214,11 +228,21 @@ class PartiallyLinearResults(SemiparametricResults):
         noise = fit.influence * (self.sample.y[:, 0] - self._fitted)[:, None]
         errors = np.linalg.norm(self._plain.sandwich.by_unit(noise), axis=0)
         rounding = 1e-8 * self.sample.y.std() / fit.scales
-        return bool((np.abs(fit.mismatch) > _MOST_MISMATCH * errors + rounding).any())
+        biased = np.abs(fit.mismatch) > _MOST_MISMATCH * errors + rounding
+        # A fit that runs through y leaves β̂ near 0, and the estimate of its bias with it.
+        return bool(biased.any()) or fit.retained < 0.5
+
+    def _defined(self, rows: Floats, values: Floats) -> Floats:
+        if self.options.ckerorder == 2:
+            return values
+        z = self._smoothed(rows)
+        cancel = [weights_cancel(self.sample, kernel, z) for kernel in self.smoother.kernels]
+        return np.where(np.any(cancel, axis=0), np.nan, values)
 
     def _notes(self) -> list[str]:
         biased = (
             "The regressions' bandwidths differ enough to bias the coefficients by over "
             f"{_MOST_MISMATCH} standard errors. Leave out bwmethod, or give one set of bws."
         )
-        return [*super()._notes(), *[biased] * self._mismatched()]
+        chosen = [note for _, choice in self._regressions.values() for note in choice.notes]
+        return list(dict.fromkeys([*super()._notes(), *chosen, *[biased] * self._mismatched()]))

@@ -234,8 +234,16 @@ class SingleIndexResults(SemiparametricResults):
     @computes
     def estimates(self) -> Estimates:
         averages, cov, df = self._inference.of_averages(coefficient_averages)
-        cov = cov * np.nan if self._separated else cov
-        return _Normalised(list(self.beta.index), averages.values, cov, df)
+        known = np.where(self._separated | self.smoother.unidentified, np.nan, 1.0)
+        return _Normalised(list(self.beta.index), averages.values, cov * np.outer(known, known), df)
+
+    @property
+    def _weakly_scaled(self) -> bool:
+        """Whether the first column's part in the index has a squared t statistic under 10."""
+        spreads = np.atleast_2d(np.cov(linear_part(self.dataset).values.T))
+        pull = spreads @ self.smoother.beta
+        pull /= pull @ self.smoother.beta  # the slope in β of the log of the index's sd
+        return bool(pull @ np.nan_to_num(self.estimates.cov) @ pull > 0.1)
 
     @property
     def _separated(self) -> bool:
@@ -309,6 +317,16 @@ class SingleIndexResults(SemiparametricResults):
         first = f"The coefficient of {self.beta.index[0]} is fixed at 1."
         if self._separated:
             first += " The index separates the outcomes perfectly, so β has no standard errors."
+        elif names := ", ".join(self.beta.index[self.smoother.unidentified]):
+            first += (
+                f" The index alone reveals {names}, so the size of these coefficients is not "
+                "identified, and they have no standard errors."
+            )
+        if self._weakly_scaled:
+            first += (
+                " Its effect is not clearly different from 0, and the other coefficients are "
+                "ratios to it: put a stronger regressor first."
+            )
         return [first, *self.get_margeff().notes, *super()._notes()]
 
 

@@ -17,6 +17,17 @@ from npreg.methods.sample import Sample
 Search = Callable[..., Selection]
 
 
+def _half_gap(dimension: Continuous) -> float:
+    return dimension.resolution / 2 / dimension.kernel_sd
+
+
+def reaching_neighbours(sample: Sample, dimensions: Sequence[Dimension], values: Floats) -> Floats:
+    """Bandwidths raised, if most rows stand alone, until a fit no longer runs through them."""
+    if sample.x.labels.max() < len(sample) / 2:
+        return values
+    return np.maximum(values, [_half_gap(d) if type(d) is Continuous else 0 for d in dimensions])
+
+
 def search_above_resolution(
     search: Search, factory: CriterionFactory, sample: Sample, dimensions: Sequence[Dimension],
     guarded: bool,
@@ -25,11 +36,12 @@ def search_above_resolution(
 
     Such a variable is heaped: it gets a rule of thumb if `guarded`, else the limit is lifted.
     """
-    limits, heaped = {}, []  # type: ignore[var-annotated]
+    limits = {}
+    heaped: list[int] = []
     for k, dimension in enumerate(dimensions):
         if type(dimension) is Continuous and dimension.density and not dimension.cumulated:
             lowest, highest = dimension.limits()
-            limits[k] = max(lowest, dimension.resolution / 2 / dimension.kernel_sd), highest
+            limits[k] = max(lowest, _half_gap(dimension)), highest
     while True:
         selection = search(factory, sample, limits=limits)
         stuck = [k for k in limits if k not in heaped and selection.values[k] < 1.01 * limits[k][0]]
@@ -50,10 +62,12 @@ def blurred_masses(sample: Sample, dimensions: Sequence[Dimension], values: Floa
     """
     found = []
     for k, dimension in enumerate(dimensions):
-        if type(dimension) is Continuous and dimension.cumulated:
+        if isinstance(dimension, Continuous) and dimension.cumulated:
             codes = sample.x.distinct(k)[1]
             masses = np.bincount(codes, sample.weights)[np.bincount(codes) >= 5]
-            wide = values[k] * dimension.kernel_sd > dimension.resolution / 4
+            wide = values[k] > (
+                1 if isinstance(dimension, Neighbours) else _half_gap(dimension) / 2
+            )
             if wide and masses.max(initial=0) >= len(sample) / 10:
                 found.append(k)
     return found

@@ -38,7 +38,7 @@ def normal_optimum(kernel: Profile, order: int, variables: int, rows: float) -> 
 
     bias = (profiles.moment(kernel, order) / math.factorial(order)) ** 2
     bias *= overlap(order) + (variables - 1) * overlap(order // 2) ** 2
-    variance = (2 * math.sqrt(math.pi) * profiles.moment(profiles.squared(kernel), 0)) ** variables
+    variance = (2 * math.sqrt(math.pi) * profiles.roughness(kernel)) ** variables
     return (variance / (2 * order * bias * rows)) ** (1 / (2 * order + variables))
 
 

@@ -85,8 +85,8 @@ class KernelMean:
         lam = dimension.upper * (value / dimension.upper) ** 3
         return dimension.axis(max(lam, min(value, _LEAST_LAMBDA)))
 
-    def sharpened(self) -> KernelMean:
-        return replace(self, sharp=True)
+    def sharpened(self, sharp: bool = True) -> KernelMean:
+        return self if sharp == self.sharp else replace(self, sharp=sharp)
 
     def on(self, sample: Sample) -> KernelMean:
         return replace(self, sample=sample)
@@ -94,13 +94,18 @@ class KernelMean:
     def under(self, operator: str) -> KernelMean:
         return replace(self, operator=operator)
 
+    def given_weight(self, x: Floats, kernel: Kernel | None = None) -> KernelTerms:
+        """The divisor Σ w·K at rows of the conditioning variables."""
+        first = self.outcomes
+        return KernelTerms(self.given, self.dimensions[first:], (kernel or self.kernel)[first:], x)
+
     def at(self, rows: Floats, kernel: Kernel | None = None) -> Ratio:
         kernel, first = kernel or self.kernel, self.outcomes
         above = KernelTerms(self.sample, self.dimensions, kernel, rows)
         if not self.conditional:
             return Ratio(above, None)
         x = self.given.x.rows if rows is self.sample.x.rows else rows[:, first:]
-        below, spoiled = KernelTerms(self.given, self.dimensions[first:], kernel[first:], x), None
+        below, spoiled = self.given_weight(x, kernel), None
         if not self.sharp and any(getattr(d, "order", 2) > 2 for d in self.dimensions[first:]):
             spoiled = weights_cancel(self.given, self.kernel[first:], x)
         return Ratio(above, below, spoiled)

@@ -21,9 +21,10 @@ from npreg.engine.points import add_by_label
 from npreg.engine.profiles import Profile
 from npreg.engine.sums import TooMuchWork
 from npreg.methods.bandwidths.neighbours import Neighbours
-from npreg.methods.densities.estimator import KernelMean, Ratio
+from npreg.methods.densities.estimator import KernelMean
 from npreg.methods.densities.kernel_terms import bounded_axes, mirror_images, squared_terms
 from npreg.methods.densities.quantiles import KernelQuantile
+from npreg.methods.regression.smoother import local_size
 from npreg.methods.resampling import Resampler, draw_covariance
 
 Estimator = KernelMean | KernelQuantile
@@ -54,14 +55,42 @@ class Variances:
     def at(self, rows: Floats) -> Floats:
         if self.cov_type == "asymptotic":
             return textbook_variance(self.estimator, rows, self.axis)
+        variance = self._empirical(rows)
+        if self._mean.conditional:
+            # Rows show no scatter about an estimate that one of them, or one cluster, makes up.
+            ends = self.axis is not None and self.estimator.contrast(rows, self.axis)
+            size = np.min([self._local_units(end) for end in ends or [rows]], axis=0)
+            if (alone := size < 2).any():
+                plain = self.estimator.sharpened(False)
+                textbook = textbook_variance(plain, rows[alone], self.axis, size[alone])
+                variance[alone] = np.fmax(variance[alone], textbook)
+        return variance
+
+    @property
+    def _mean(self) -> KernelMean:
+        return self.estimator.cdf if isinstance(self.estimator, KernelQuantile) else self.estimator
+
+    def _local_units(self, rows: Floats) -> Floats:
+        """The effective number of rows, or of clusters, behind each estimate."""
+        mean, first = self._mean.sharpened(False), self._mean.outcomes
+        x, clusters = rows[:, first - len(mean.dimensions) :], mean.sample.clusters
+        if clusters is None:
+            return 1 / _typical_share(mean, x)
+        shares = []
+        for part in _split(x, max(_BLOCK_PAIRS // len(clusters), 16)):
+            weight = mean.given_weight(part)
+            terms = weight.terms(1 / np.where(weight.values == 0, np.nan, weight.values))
+            shares.append((add_by_label(clusters, terms.T, self._units) ** 2).sum(axis=0))
+        return 1 / np.concatenate(shares)
+
+    def _empirical(self, rows: Floats) -> Floats:
         if self.cov_type == "bootstrap":
             draws = (self._draws(part) for part in _split(rows, _BOOTSTRAP_ROWS))
             variances = (np.ma.masked_invalid(each).var(axis=0, ddof=1) for each in draws)
             return np.concatenate([each.filled(np.nan) for each in variances])
-        estimator, sample = self.estimator, self.estimator.sample
-        mean = estimator.cdf if isinstance(estimator, KernelQuantile) else estimator
-        if _has_squared_form(mean) and self.axis is None and len(rows) * len(sample) > _BLOCK_PAIRS:
-            squares = _squared_influence(estimator, rows)
+        many = len(rows) * len(self.estimator.sample) > _BLOCK_PAIRS
+        if many and self.axis is None and _has_squared_form(self._mean):
+            squares = _squared_influence(self.estimator, rows)
         else:
             squares = np.concatenate([np.vecdot(each, each) for each in self._by_unit(rows)])
         return squares * self._units / (self._units - 1)
@@ -89,7 +118,8 @@ class Variances:
 
     def _through_bandwidths(self, rows: Floats) -> Floats | float:
         """Adaptive bandwidths are random too: without this, a density's errors are a third low."""
-        estimator, total = self.estimator, 0.0
+        estimator = self.estimator
+        total: Floats | float = 0.0
         for k, outcome in _adaptive_outcomes(estimator).items():
             assert isinstance(estimator, KernelMean)
             before, after = estimator.dimensions[:k], estimator.dimensions[k + 1 :]
@@ -98,7 +128,7 @@ class Variances:
                 for step in (0.1, -0.1)
             )
             slopes = (wide.influence(rows, self.axis) - narrow.influence(rows, self.axis)) / 0.2
-            total = total + outcome.crowding(estimator.values[k], slopes)  # type: ignore[assignment]
+            total = total + outcome.crowding(estimator.values[k], slopes)
         return total
 
     def _by_unit(self, rows: Floats) -> Iterator[Floats]:
@@ -151,7 +181,7 @@ def _squared_influence(estimator: Estimator, rows: Floats) -> Floats:
             for axes, power in ((squared, 2), (kernel[:first] + squared[first:], 1))
         )
     )
-    share = _typical_share(estimator, ratio, rows)
+    share = _typical_share(estimator, rows[:, first:])
     return np.maximum(second - 2 * ratio.mean * cross + ratio.mean**2 * share, 0.0)
 
 
@@ -172,14 +202,12 @@ def _squared_integral(profile: Profile) -> Profile:
     return replace(profile, coefficients=tuple(hermite_e.herme2poly(fitted).tolist()))
 
 
-def _typical_share(estimator: KernelMean, ratio: Ratio, rows: Floats) -> Floats:
-    """Σ l², where l are the rows' shares in the mean: one over the local sample size."""
+def _typical_share(estimator: KernelMean, x: Floats) -> Floats:
+    """Σ l², where l are the rows' shares in the mean given x: one over the local sample size."""
     if not estimator.conditional:
-        return np.full(len(rows), 1 / estimator.sample.effective_size)
-    first = estimator.outcomes
-    squared = [axis.squared() for axis in estimator.kernel[first:]]
-    sums = squared_terms(estimator.given, estimator.dimensions[first:], squared, rows[:, first:], 2)
-    return sums.values * ratio.factor(sums, 2)
+        return np.full(len(x), 1 / estimator.sample.effective_size)
+    size = local_size(estimator.given, estimator.kernel[estimator.outcomes :], x)
+    return 1 / np.where(size > 0, size, np.nan)
 
 
 def one_row_variance(estimator: KernelMean, rows: Floats) -> Floats:
@@ -187,7 +215,7 @@ def one_row_variance(estimator: KernelMean, rows: Floats) -> Floats:
 
     Intervals include it, so that they do not shrink to a point where no row is near.
     """
-    share = np.minimum(_typical_share(estimator, estimator.at(rows), rows), 1.0)
+    share = np.minimum(_typical_share(estimator, rows[:, estimator.outcomes :]), 1.0)
     return (share * _roughness(estimator, rows)) ** 2
 
 
@@ -207,24 +235,29 @@ def _roughness(estimator: KernelMean, rows: Floats) -> Floats:
     return result
 
 
-def textbook_variance(estimator: Estimator, rows: Floats, axis: int | None = None) -> Floats:
-    """f·R(K)^q/(n·Πh) or F·(1 − F)/n, with n the local sample size Σ K(x, X_j)/R(K)^q."""
+def textbook_variance(
+    estimator: Estimator, rows: Floats, axis: int | None = None, size: Floats | None = None
+) -> Floats:
+    """f·R(K)^q/(n·Πh) or F·(1 − F)/n. The local sample `size` n is by default Σ K/R(K)^q."""
     if axis is not None and (ends := estimator.contrast(rows, axis)):
         differ = (ends[0] != ends[1]).any(axis=1)
-        return differ * sum(textbook_variance(estimator, end) for end in ends)
+        return differ * sum(textbook_variance(estimator, end, None, size) for end in ends)
     if isinstance(estimator, KernelQuantile):
         roots = estimator.roots(rows)
-        sparsity = estimator.sparsity(rows, np.sqrt(textbook_variance(estimator.cdf, roots)))
+        se = np.sqrt(textbook_variance(estimator.cdf, roots, None, size))
         moved = None if axis is None else axis + 1
-        return textbook_variance(estimator.cdf, roots, moved) * sparsity**2
+        return (
+            textbook_variance(estimator.cdf, roots, moved, size) * estimator.sparsity(rows, se) ** 2
+        )
     ratio, sample = estimator.at(rows), estimator.sample
     mean = ratio.mean
     spread = mean * (1 - mean if estimator.operator == "integral" else _roughness(estimator, rows))
-    size = ratio.total * np.exp(ratio.log_scale) * sample.effective_size / len(sample)
+    mass = ratio.total * np.exp(ratio.log_scale) * sample.effective_size / len(sample)
     for k, smooth in enumerate(estimator.kernel):
         if k >= estimator.outcomes and isinstance(smooth, Smooth):
-            profile = profiles.derivative(smooth.profile) if k == axis else smooth.profile
-            spread *= profiles.moment(profiles.squared(profile), 0)
-            spread /= estimator.local_bandwidth(rows, k) ** 2 if k == axis else 1.0
+            mass /= (roughness := profiles.roughness(smooth.profile))
+            if k == axis:
+                spread *= profiles.roughness(profiles.derivative(smooth.profile)) / roughness
+                spread /= estimator.local_bandwidth(rows, k) ** 2
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return np.maximum(spread / size, 0.0)
+        return np.maximum(spread / (mass if size is None else size), 0.0)

@@ -53,8 +53,8 @@ class KernelQuantile:
     def sample(self) -> Sample:
         return self.cdf.sample
 
-    def sharpened(self) -> KernelQuantile:
-        return replace(self, cdf=self.cdf.sharpened())
+    def sharpened(self, sharp: bool = True) -> KernelQuantile:
+        return replace(self, cdf=self.cdf.sharpened(sharp))
 
     def on(self, sample: Sample) -> KernelQuantile:
         return replace(self, cdf=self.cdf.on(sample))
@@ -102,6 +102,6 @@ class KernelQuantile:
         margin = np.fmax(ndtri(0.975) * se, 1e-3 * least)
         low = np.maximum(self.tau - margin, 0.1 * self.tau)
         high = np.minimum(self.tau + margin, 1 - 0.1 * (1 - self.tau))
-        plain = replace(self.cdf, sharp=False)
+        plain = self.cdf.sharpened(False)
         ends = quantiles(plain, np.concatenate([low, high]), np.vstack([rows, rows]))
         return np.abs(ends[len(rows) :] - ends[: len(rows)]) / (high - low)

@@ -39,7 +39,7 @@ def draw_outcomes(density: KernelMean, given: Floats, rng: np.random.Generator) 
 def _choose_rows(
     density: KernelMean, given: Floats, rng: np.random.Generator
 ) -> tuple[Ints, np.ndarray]:
-    sample, first = density.sample, density.outcomes
+    sample = density.sample
     order = np.lexsort((sample.weights, sample.x.labels))  # so that row order changes nothing
     shares, defined = rng.random(len(given)), np.ones(len(given), dtype=bool)
     if not density.conditional:
@@ -48,9 +48,7 @@ def _choose_rows(
     places, step = np.empty(len(given), np.int64), max(2**22 // len(sample), 16)
     for start in range(0, len(given), step):
         block = slice(start, start + step)
-        sums = KernelTerms(
-            density.given, density.dimensions[first:], density.kernel[first:], given[block]
-        )
+        sums = density.given_weight(given[block])
         below = sums.terms(np.ones(len(sums.values)))[:, order].cumsum(axis=1)
         places[block] = (below[:, :-1] <= shares[block, None] * below[:, -1:]).sum(axis=1)
         defined[block] = sums.values > 0

@@ -163,7 +163,8 @@ class IndexSearch:
     ) -> None:  # fmt: skip
         x, _, scales = standardise(sample.x.rows, sample.weights)
         variances, axes = np.linalg.eigh(x.T @ (x * sample.weights[:, None]) / len(x))
-        whitening = (axes / np.sqrt(np.maximum(variances, 1e-14))) @ axes.T
+        whitening = axes / np.sqrt(np.maximum(variances, 1e-14))
+        whitening = whitening @ _principal_axes(x @ whitening, sample)
         self.to_beta, self.bandwidth = whitening / scales[:, None], bandwidth
         self.sample = replace(sample, x=Points(x @ whitening, sample.x.continuous))
         self.dimension, self.loss = dimension(self.sample.x.rows[:, 0]), loss
@@ -223,9 +224,12 @@ class IndexSearch:
         return self.descend(sample, min(candidates, key=lambda at: criterion(at)[0]))[1], False
 
     def _beats(self, rows: int, other: Found, first: Found) -> bool:
-        # A binary outcome can fall into runs by chance, which a window of one row then predicts.
-        memorises = self.loss is log_loss and other[1].values[0] * rows < 2
-        return gain(self.loss, rows, first[0], other[0]) > CHANCE and not memorises
+        # Outcomes can fall into runs by chance, which a window of one row then predicts.
+        memorises, memorised = (each[1].values[0] * rows < 2 for each in (other, first))
+        if memorises and self.loss is log_loss:
+            return False
+        needed = 0 if memorised and not memorises else CHANCE
+        return gain(self.loss, rows, first[0], other[0]) > needed
 
     def _best(self, sample: Sample, starts: list[Floats]) -> Found:
         tasks = [partial(self.descend, sample, start) for start in starts]
@@ -243,12 +247,27 @@ class IndexSearch:
         return self._start(self.sample, moved, 2 ** rng.uniform(-3, 0))
 
     def _directions(self, rng: np.random.Generator) -> list[Floats]:
-        """Least squares first; then principal Hessian directions, for even links; then any."""
-        z, weights = self.sample.x.rows, self.sample.weights / len(self.sample)
-        y = self.sample.y[:, 0] - weights @ self.sample.y[:, 0]
-        slopes = (weights * y) @ z
-        curvatures, axes = np.linalg.eigh(z.T @ (z * (weights * (y - z @ slopes))[:, None]))
-        principal = axes.T[np.argsort(-np.abs(curvatures))[:2]]
-        principal *= np.copysign(1, principal[:, :1])
-        random = rng.standard_normal((min(4 * z.shape[1], 40), z.shape[1]))
-        return [each for each in (slopes, *principal, *random) if each.any()]
+        """Least squares first; then the first column, the most curved axes, and any."""
+        slopes = _least_squares(self.sample.x.rows, self.sample)[0]
+        random = rng.standard_normal((min(4 * len(slopes), 40), len(slopes)))
+        axes = np.eye(len(slopes))
+        alone = np.linalg.solve(self.to_beta, axes[0])
+        return [each for each in (slopes, alone, *axes[:2], *random) if each.any()]
+
+
+def _least_squares(z: Floats, sample: Sample) -> tuple[Floats, Floats]:
+    """The slopes of the response on uncorrelated columns of variance 1, and its residuals."""
+    y = sample.y[:, 0] - np.average(sample.y[:, 0], weights=sample.weights)
+    slopes = (sample.weights * y) @ z / len(z)
+    return slopes, y - z @ slopes
+
+
+def _principal_axes(z: Floats, sample: Sample) -> Floats:
+    """The principal Hessian directions (Li 1992), most curved first, each pointing uphill.
+
+    In these coordinates the search is the same whatever the units, order or reference levels.
+    """
+    slopes, residuals = _least_squares(z, sample)
+    curvatures, axes = np.linalg.eigh(z.T @ (z * (sample.weights * residuals)[:, None]))
+    axes = axes[:, np.argsort(-np.abs(curvatures))]
+    return axes * np.copysign(1, slopes @ axes)

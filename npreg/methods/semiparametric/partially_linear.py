@@ -95,6 +95,11 @@ class PartiallyLinear:
         """The bias that comes of smoothing y and x differently: 0 if they share a kernel."""
         return (self._influence.T @ self.x @ self._slopes - self._slopes) / self.scales
 
+    @property
+    def retained(self) -> float:
+        """The least share of any change in β that β̂ follows: 1 if y and x share a kernel."""
+        return float(np.linalg.eigvals(self._influence.T @ self.x).real.min())
+
     def at(self, rows: Floats, outputs: Sequence[int]) -> CombinedEstimates:
         return self.combine(self.link, rows, outputs)
 

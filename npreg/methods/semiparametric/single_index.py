@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from npreg.common import Floats
+from npreg.common import Bools, Floats
 from npreg.engine.points import Points
 from npreg.methods.bandwidths.dimensions import Continuous
 from npreg.methods.regression.correction import corrected_smoother
@@ -33,6 +33,7 @@ from npreg.methods.semiparametric.linear_part import (
 )
 
 _SLOPE = 0
+_LEAST_LEFT = 1e-6  # of a column's variance
 
 
 @dataclass(eq=False)
@@ -112,17 +113,29 @@ class SingleIndex:
         return LocalSmoother(sample, [dimension.axis(bandwidth)], columns)
 
     @cached_property
+    def _local(self) -> tuple[Floats, Floats]:
+        """m̂′ at each row, and the standardised x − Ê[x|v]."""
+        x, index = self._free[0], self._plain_link.sample.x.rows
+        local = self._sloped(self.bandwidth).at(index, [MEAN, _SLOPE])
+        return local.values[:, 1:], x - applied(local, x)[:, 0]
+
+    @property
+    def unidentified(self) -> Bools:
+        """Coefficients whose column the index all but fixes, so that moving them changes no fit."""
+        left = self._local[1]
+        variances, axes = np.linalg.eigh(left.T @ left / len(left))
+        return np.append(False, np.linalg.norm(axes[:, variances < _LEAST_LEFT], axis=1) > 0.01)
+
+    @cached_property
     def _linearised(self) -> tuple[Floats, Floats]:
         """The weights of β̂ on the responses, and the inverse of Σ w·d·d′ for d = ∂m̂/∂β.
 
         Noise in m̂′ adds to the variance of the score but not to the criterion's curvature, so
         the curvature takes one of its two slopes from a smoother fit.
         """
-        x, index = self._free[0], self._plain_link.sample.x.rows
-        local = self._sloped(self.bandwidth).at(index, [MEAN, _SLOPE])
+        (slope, unexplained), index = self._local, self._plain_link.sample.x.rows
         fitted, steady = evaluate(self._steady_link, index, [MEAN, _SLOPE]).T
-        unexplained = x - applied(local, x)[:, 0]
-        moves = local.values[:, 1:] * unexplained
+        moves = slope * unexplained
         scores = moves * self.sample.weights[:, None]
         bread = np.linalg.pinv(scores.T @ moves, hermitian=True).astype(float)
         if self.method == "kleinspady":

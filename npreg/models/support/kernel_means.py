@@ -166,8 +166,7 @@ class ConditionalResults(KernelMeanResults):
     """Results whose rows end with conditioning variables."""
 
     def _given_weight(self, kernel: Kernel, rows: Floats) -> KernelTerms:
-        mean, first = self._mean, -len(self.dataset.parts[0].names)
-        return KernelTerms(mean.given, mean.dimensions[first:], kernel[first:], rows[:, first:])
+        return self._mean.given_weight(rows[:, -len(self.dataset.parts[0].names) :], kernel)
 
     def _correctable(self, rows: Floats) -> Bools:
         """Where the higher-order weights do not nearly cancel, as they do just off the data."""

@@ -114,5 +114,5 @@ class SemiparametricResults(StructuredResults):
     def _tables(self, alpha: float) -> list[pd.DataFrame]:
         return [self.estimates.table(alpha), *KernelResults._tables(self, alpha)]
 
-    def _notes(self) -> list[str]:
-        return KernelResults._notes(self)
+    def _effect_notes(self) -> list[str]:
+        return []

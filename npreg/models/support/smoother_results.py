@@ -277,10 +277,18 @@ class SmootherResults(RegressionResults, CoefficientResults):
         effects = self.estimates.table(alpha).rename_axis("avg. effect")
         return [effects, *super()._tables(alpha)]
 
-    def _notes(self) -> list[str]:
+    def _effect_notes(self) -> list[str]:
         if len(self._effects()) > MOST_ESTIMATES:
-            return [*super()._notes(), "There are too many effects to list; use margins(dydx=...)."]
-        return [*self._average_effects.notes, *super()._notes()]
+            return ["There are too many effects to list; use margins(dydx=...)."]
+        return list(self._average_effects.notes)
+
+    def _notes(self) -> list[str]:
+        runs_through = (
+            "The fit runs through nearly every row. Cross-validation does that when neighbours "
+            "share their errors, as in a time series: if so, give spans of rows as cluster."
+        )
+        exact = self.df_model > 0.9 * self.nobs
+        return [*self._effect_notes(), *super()._notes(), *[runs_through] * exact]
 
 
 def _averages(
