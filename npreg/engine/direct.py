@@ -177,7 +177,7 @@ def _compile(kernel: Kernel) -> tuple[Any, Floats, float, float]:
         len(a.weights) if isinstance(a, Table) else (a.profile, _plain_gaussian(a), a.score)
         for a in kernel
     )
-    template, base = _template(shapes)
+    template, base = _template(shapes, parallel.current().rough)
     axes = np.frombuffer(bytearray(template), loop.AXIS)
     axes["bandwidth"] = [getattr(axis, "bandwidth", 1.0) for axis in kernel]
     axes["per_unit"] = [1 / getattr(axis, "unit", 1.0) for axis in kernel]
@@ -194,7 +194,9 @@ def _compile(kernel: Kernel) -> tuple[Any, Floats, float, float]:
 
 
 @lru_cache(256)
-def _template(shapes: tuple[int | tuple[Profile, bool, bool], ...]) -> tuple[bytes, float]:
+def _template(
+    shapes: tuple[int | tuple[Profile, bool, bool], ...], rough: bool
+) -> tuple[bytes, float]:
     """The part of the loop's records that no bandwidth changes; a table is its level count."""
     axes = np.zeros(len(shapes), loop.AXIS)
     base = 0.0
@@ -211,18 +213,22 @@ def _template(shapes: tuple[int | tuple[Profile, bool, bool], ...]) -> tuple[byt
         base += math.log2(profile.coefficients[0]) if plain else 0.0
         related = profile, profiles.slope(profile), profiles.derivative(profile)
         polynomials = [each.coefficients for each in related]
-        for which, polynomial in enumerate(polynomials + [_normal_tail()] * profile.cumulative):
+        for which, polynomial in enumerate(
+            polynomials + [_normal_tail(rough)] * profile.cumulative
+        ):
             axis["lengths"][which] = len(polynomial)
             axis["polynomials"][which, : len(polynomial)] = polynomial
     return axes.tobytes(), base
 
 
 @cache
-def _normal_tail() -> tuple[float, ...]:
-    """P with Φ(−u) = exp(−u²/2)·s·P(1 − 2s), where s = c/(u + c): good to 1e-15."""
+def _normal_tail(rough: bool) -> tuple[float, ...]:
+    """P with Φ(−u) = exp(−u²/2)·s·P(1 − 2s), where s = c/(u + c): good to 1e-15, or 1e-7."""
 
     def scaled_tail(y: Floats) -> Floats:
         share = (1 - y) / 2
         return erfcx(loop.TAIL_PIVOT * (1 / share - 1) / math.sqrt(2)) / (2 * share)
 
-    return tuple(Chebyshev.interpolate(scaled_tail, 23).convert(kind=Polynomial).coef)
+    return tuple(
+        Chebyshev.interpolate(scaled_tail, 10 if rough else 23).convert(kind=Polynomial).coef
+    )

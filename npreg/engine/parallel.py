@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
@@ -39,6 +40,10 @@ current = _settings.get
 
 
 _native_pools = cache(ThreadpoolController)
+
+# glibc keeps freed memory up to twice the largest block yet freed, to at most 32 MiB (mallopt(3)).
+# Without this one, each pass gets its arrays afresh from the system, which doubles a search's time.
+np.empty(31 * 2**20, np.uint8)
 
 
 # Keyed by process, since a forked child inherits no threads.

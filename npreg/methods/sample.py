@@ -48,11 +48,15 @@ class Sample:
 
     def held_out_total(self, column: Floats) -> Floats:
         """The total of one or more columns, less each row's own part or its cluster's."""
+        return np.subtract(*self.total_and_own(column))
+
+    def total_and_own(self, column: Floats) -> tuple[Floats, Floats]:
+        """The total as one row, and each row's own part of it or its cluster's."""
         own, labels = column, self.clusters
         if labels is not None:
             totals = add_by_label(labels, column.reshape(len(labels), -1), labels.max() + 1)
             own = totals[labels].reshape(column.shape)
-        return column.sum(axis=0) - own
+        return np.ones((1, len(own))) @ column, own
 
     @cached_property
     def effective_size(self) -> float:

@@ -1,6 +1,8 @@
-"""Every estimator's results methods, on a fresh fit at known bandwidths, in milliseconds.
+"""Every estimator, kernel and bandwidth type, beside np 0.60-20 where it has a twin.
 
-python -m validation.benchmarks.methods [--rows 1000 20000]
+    validation/run --python -m validation.benchmarks.methods [searches] [results] [--rows N]
+
+Results methods are timed on a fit that has computed nothing yet. np is left out with --alone.
 """
 
 import argparse
@@ -9,58 +11,129 @@ import warnings
 from functools import partial
 
 import matplotlib.pyplot as plt
+import numpy as np
 
 import npreg
+from npreg.rbridge import r_value
+from npreg.results.r_call import BANDWIDTH_FUNCTIONS, np_call
 from validation.benchmarks.problems import smooth, timed
 
 MODELS = [
+    ("npreg", "y ~ x1 + x2 + g", {}),
     ("npreg", "y ~ x1 + x2 + g", {"regtype": "ll"}),
-    ("npreg", "y ~ x1 + x2 + g", {"ckerorder": 4}),
-    ("npreg", "y ~ x1 + g", {"ckertype": "quartic"}),
-    ("npreg", "y ~ x1 + g", {"bwtype": "adaptive_nn"}),
     ("npudens", "~ x1 + x2 + g", {}),
     ("npudist", "~ x1 + x2", {}),
     ("npcdens", "y ~ x1 + g", {}),
     ("npcdist", "y ~ x1 + g", {}),
     ("npqreg", "y ~ x1 + g", {}),
     ("npconmode", "g ~ x1 + y", {}),
-    ("npplreg", "y ~ x2 + g | x1", {}),
+    ("npplreg", "y ~ x2 | x1 + g", {}),
     ("npscoef", "y ~ x2 | x1 + g", {}),
     ("npindex", "y ~ x1 + x2", {}),
     ("crs", "y ~ x1 + x2 + g", {}),
 ]
+SMOOTHING = [
+    {"ckerorder": 4},
+    {"ckertype": "epanechnikov"},
+    {"ckertype": "uniform"},
+    {"bwtype": "generalized_nn"},
+    {"bwtype": "adaptive_nn"},
+]
+WITH_EFFECTS = ("npreg", "npindex")  # their summaries average the gradients
+
+# Our call and np's, which sees the bandwidths `bw`, a fit `fit` and 1,000 rows `new`.
 METHODS = {
-    "fitted": lambda fit, new: fit.fittedvalues,
-    "predict 1": lambda fit, new: fit.predict(new[:1]),
-    "predict 1,000": lambda fit, new: fit.predict(new),
-    "intervals 1,000": lambda fit, new: fit.get_prediction(new).summary_frame(),
-    "summary": lambda fit, new: fit.summary().as_text(),
-    "plot": lambda fit, new: plt.close(fit.plot()),
-    "pickle": lambda fit, new: pickle.loads(pickle.dumps(fit)),
+    "fitted": (lambda fit, new: fit.fittedvalues, "{estimator}(bw)"),
+    "predict 1": (lambda fit, new: fit.predict(new[:1]), "{estimator}(bw, newdata = new[1, ])"),
+    "predict 1,000": (lambda fit, new: fit.predict(new), "{estimator}(bw, newdata = new)"),
+    "intervals 1,000": (
+        lambda fit, new: fit.get_prediction(new).summary_frame(),
+        "se({estimator}(bw, newdata = new))",
+    ),
+    "gradients": (lambda fit, new: fit.gradients, "{estimator}(bw, gradients = TRUE)"),
+    "summary": (lambda fit, new: fit.summary().as_text(), "summary({estimator}(bw{effects}))"),
+    "plot": (
+        lambda fit, new: plt.close(fit.plot()),
+        'plot(bw, perspective = FALSE, plot.errors.method = "asymptotic")',
+    ),
+    "pickle": (
+        lambda fit, new: pickle.loads(pickle.dumps(fit)),
+        "unserialize(serialize(fit, NULL))",
+    ),
 }
+
+
+def name_of(estimator, options):
+    return " ".join([estimator, *(f"order {v}" if v == 4 else v for v in options.values())])
+
+
+def time_np(code, setup="", **values):
+    """The median of up to five runs within half a second (NaN if np fails), and `bw$fval`."""
+    program = f"""pdf(NULL); set.seed(1); times <- bw <- c(); {setup}
+        try(suppressWarnings(while (length(times) < 5 && sum(times) < 0.5) capture.output({{
+            start <- Sys.time(); {code}
+            times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
+        }})), silent = TRUE)
+        dev.off(); c(if (length(times)) median(times) else NaN, bw$fval, NaN)"""
+    return r_value(program, **values)[:2]
+
+
+def searches(data, alone):
+    """npqreg and npconmode use the searches of npcdist and npcdens."""
+    print("| Search | npreg (s) | np (s) | Times faster | Criteria |")
+    for estimator, formula, own in MODELS:
+        for options in (own | smoothing for smoothing in [{}, *SMOOTHING]):
+            if estimator in ("npqreg", "npconmode"):
+                continue
+            try:
+                ours, fit = timed(partial(getattr(npreg, estimator), formula, data, **options), 0.5)
+            except (ValueError, TypeError):  # this estimator does not offer that smoothing
+                continue
+            theirs = criterion = np.nan
+            if not alone and estimator in BANDWIDTH_FUNCTIONS:
+                sides = ("cx", "cy") if estimator.startswith("npc") else ("c",)
+                arguments = {
+                    k.replace("cker", f"{s}ker"): v for s in sides for k, v in options.items()
+                }
+                listed = "".join(f", {name} = {value!r}" for name, value in arguments.items())
+                call = f"{BANDWIDTH_FUNCTIONS[estimator]}({formula}, data = data{listed})"
+                theirs, criterion = time_np(f"bw <- {call}", data=data)
+            figures = f"{ours:.3f} | {theirs:.1f} | {theirs / ours:,.0f}"
+            figures += f" | {fit.criterion():.7g}, {criterion:.7g}"
+            print(f"| {name_of(estimator, options)} | {figures} |", flush=True)
+
+
+def results(data, alone):
+    new = smooth(1_000, shape="uniform", seed=12)
+    print(f"| Milliseconds, npreg / np | {' | '.join(METHODS)} |")
+    for estimator, formula, options in MODELS + [(*MODELS[0][:2], each) for each in SMOOTHING]:
+        fit, cells = getattr(npreg, estimator)(formula, data, **options), []
+        stored, effects = pickle.dumps(fit), ", gradients = TRUE" * (estimator in WITH_EFFECTS)
+        for name, (method, twin) in METHODS.items():
+            if not hasattr(type(fit), "gradients") and name == "gradients":
+                cells.append("")
+                continue
+            fresh = iter([pickle.loads(stored) for _ in range(5)])
+            ours = timed(lambda method=method, fresh=fresh: method(next(fresh), new), 0.5)[0]
+            cells.append(f"{1e3 * ours:,.1f}")
+            if twin and not alone and estimator in BANDWIDTH_FUNCTIONS:
+                code, setup = twin.format(estimator=estimator, effects=effects), np_call(fit).code()
+                setup = f"suppressWarnings(capture.output({{{setup}}}))"
+                cells[-1] += f" / {1e3 * time_np(code, setup, data=data, new=new)[0]:,.1f}"
+        print(f"| {name_of(estimator, options)} | {' | '.join(cells)} |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, nargs="+", default=[1_000, 20_000])
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--rows", type=int, default=1_000)
+    parser.add_argument("--alone", action="store_true")
+    asked = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)  # compact kernels leave some new rows undefined
     npreg.npreg("y ~ x1 + g", smooth(3_000)).plot()  # load compiled code and fonts
-    new = smooth(1_000, shape="uniform", seed=12)
-    print(f"| Model | Rows | search | {' | '.join(METHODS)} |")
-    for rows in parser.parse_args().rows:
-        data = smooth(rows, shape="uniform", seed=11)
-        for estimator, formula, options in MODELS:
-            search, fit = timed(partial(getattr(npreg, estimator), formula, data, **options), 0.3)
-            fresh = pickle.dumps(fit)
-            times = [search] + [
-                timed(partial(method, pickle.loads(fresh), new), 1e-9)[0]
-                for method in METHODS.values()
-            ]
-            name = " ".join([estimator, *map(str, options.values())])
-            print(
-                f"| {name} | {rows:,} | {' | '.join(f'{1e3 * t:,.0f}' for t in times)} |",
-                flush=True,
-            )
+    for part in searches, results:
+        if part.__name__ in asked.parts or not asked.parts:
+            part(smooth(asked.rows, shape="uniform", seed=11), asked.alone)
 
 
 if __name__ == "__main__":

@@ -95,9 +95,8 @@ class Surface:
     def ranked(self, points: list[Floats]) -> list[Optimum]:
         points = list({point.tobytes(): point for point in points}.values())
         tasks = [partial(self.loss, point) for point in points]
-        seconds = (
-            self.seconds * len(points) if self.seconds < 5e-3 else 0.0
-        )  # or sums take the cores
+        # Longer passes share the cores among their own sums.
+        seconds = self.seconds * len(points) if self.seconds < 5e-3 else 0.0
         found = map(Optimum, parallel.share(tasks, seconds), points)
         return sorted((each for each in found if each.loss < math.inf), key=_by_loss)
 
@@ -137,7 +136,8 @@ def search(
             optima = _explore(stages[0], nmulti, rng)
             advance()
             for smaller, surface in pairwise(stages):
-                optima = _carry_up(optima, smaller, surface, thorough=nmulti is not None)
+                carried = _carry_up(optima, smaller, surface, thorough=nmulti is not None)
+                optima = carried or _explore(surface, nmulti, rng)
                 advance()
         best = _polish(full, optima)
     return Selection(full.values(best.point), best.converged)
@@ -183,7 +183,10 @@ def _explore(surface: Surface, nmulti: int | None, rng: np.random.Generator) -> 
 def _carry_up(
     optima: list[Optimum], smaller: Surface, surface: Surface, thorough: bool
 ) -> list[Optimum]:
-    """Optima on more rows, from those on fewer and from a scan for structure that they missed."""
+    """Optima on more rows, from those on fewer and from a scan for structure that they missed.
+
+    There are none if the further rows make the criterion undefined at all of these points.
+    """
     shrink = math.log(smaller.scale / surface.scale)
     points = []
     for optimum in optima[: None if thorough else 3]:
@@ -193,7 +196,7 @@ def _carry_up(
         points.append(surface.point(np.where(at_top, values, values * ratios)))
     points += [surface.start(2.0**step) for step in (-4, -2, 0)]
     starts = _apart(surface.ranked(points), 0.6)[: len(optima) if thorough else 1]
-    return _probe(surface, _descend_all(surface, starts), thorough=False)
+    return starts and _probe(surface, _descend_all(surface, starts), thorough=False)
 
 
 def _apart(optima: list[Optimum], distance: float) -> list[Optimum]:

@@ -5,21 +5,32 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from npreg.common import Floats
 from npreg.engine.axes import Kernel, plain_terms
-from npreg.engine.sums import Sums, estimate_seconds
+from npreg.engine.lanes import compiled
+from npreg.engine.sums import Pairs, Sums, estimate_seconds
 from npreg.methods.bandwidths.criterion import Criterion, Evaluation
 from npreg.methods.bandwidths.dimensions import Continuous, Dimension, product_kernel, rate
 from npreg.methods.densities.estimator import LOG_FLOOR, conditioning_sample, count_outcomes
 from npreg.methods.densities.kernel_terms import KernelTerms
-from npreg.methods.densities.outcome_columns import Columns, blocks_of, kernel_matrix, square_roots
+from npreg.methods.densities.outcome_columns import (
+    Columns,
+    blocks_of,
+    kernel_matrix,
+    on_a_line,
+    square_roots,
+)
 from npreg.methods.sample import Sample
 
+Targets = NDArray[np.float32]
+
 GRID_POINTS = 100
+_NO_ROWS = np.empty((0, 0))
 
 
 class DensityCriterion(Criterion):
@@ -92,6 +103,32 @@ class IntegratedSquareCV(DensityCriterion):
         return value, lambda: np.sum([sums.gradient(adjoint) for sums, adjoint in terms], axis=0)
 
 
+@compiled
+def _squared_errors(
+    totals: Floats, own: Floats, target: Targets, shares: Floats, adjoint: Floats
+) -> float:
+    """Σ share·(mean − target)², where the means are (totals − own) over their first column.
+
+    `totals` and `target` may have one row for all, and `own` none. If `adjoint` has rows, it
+    gets the derivatives in the totals.
+    """
+    by_column, nothing = np.zeros(target.shape[1]), np.zeros(totals.shape[1])
+    for i in range(len(shares)):
+        whole, part = totals[min(i, len(totals) - 1)], own[i] if len(own) else nothing
+        wanted, share = target[min(i, len(target) - 1)], shares[i]
+        per_mass = 1 / (whole[0] - part[0])
+        for c in range(len(wanted)):
+            by_column[c] += share * ((whole[c + 1] - part[c + 1]) * per_mass - wanted[c]) ** 2
+        if len(adjoint):
+            line, by_mass = adjoint[i], 0.0
+            for c in range(len(wanted)):
+                mean = (whole[c + 1] - part[c + 1]) * per_mass
+                line[c + 1] = 2 * share * per_mass * (mean - wanted[c])
+                by_mass -= line[c + 1] * mean
+            line[0] = by_mass
+    return by_column.sum()
+
+
 class _SquaredColumns(DensityCriterion):
     """Criteria that hold Σ_i w_i Σ_c (target[i, c] − the held-out mean of column c at X_i)²/n.
 
@@ -100,7 +137,7 @@ class _SquaredColumns(DensityCriterion):
     """
 
     @abstractmethod
-    def _blocks(self, values: Floats) -> Iterator[tuple[Columns, Floats | float]]:
+    def _blocks(self, values: Floats) -> Iterator[tuple[Columns, Targets]]:
         """Columns and their targets, as many at a time as fit in memory."""
 
     def _squares(self, values: Floats) -> Evaluation:
@@ -116,30 +153,19 @@ class _SquaredColumns(DensityCriterion):
                 break
         return total, lambda: gradient + pending()
 
-    def _block_squares(
-        self, kernel: Kernel, columns: Columns, target: Floats | float
-    ) -> tuple[float, Callable[[], Floats]]:
-        sample, weights = self.sample, self.sample.weights
-        weighted = np.empty((len(sample), 1 + columns.values.shape[1]))
-        weighted[:, 0] = weights
-        np.multiply(weights[:, None], columns.values, out=weighted[:, 1:])
+    def _block_squares(self, kernel: Kernel, columns: Columns, target: Targets) -> Evaluation:
+        sample, weighted = self.sample, columns.weighted()
         sums = Sums(self.given.held_out, kernel, weighted) if kernel else None
-        totals = sums.values if sums else sample.held_out_total(weighted)
-        if not totals[:, 0].all():
-            return math.nan, np.zeros(len(self.dimensions)).copy
-        means = totals[:, 1:] / totals[:, :1]
-        errors = means - target
+        parts = (sums.values, _NO_ROWS) if sums else sample.total_and_own(weighted)
+        squares = partial(_squared_errors, *parts, target, sample.weights / len(sample))
 
         def gradient() -> Floats:
-            adjoint = np.empty_like(weighted)
-            scale = 2 * weights / (len(sample) * totals[:, 0])
-            np.multiply(errors, scale[:, None], out=adjoint[:, 1:])
-            adjoint[:, 0] = -np.vecdot(adjoint[:, 1:], means)
+            squares(adjoint := np.empty_like(weighted))
             back = sums.transposed(adjoint) if sums else sample.held_out_total(adjoint)
             by_given = sums.gradient(adjoint) if sums else np.empty(0)
-            return np.concatenate([columns.gradient(back[:, 1:], weights), by_given])
+            return np.concatenate([columns.gradient(back), by_given])
 
-        return float(weights @ np.vecdot(errors, errors)) / len(sample), gradient
+        return squares(_NO_ROWS), gradient
 
     def seconds(self, values: Floats) -> float:
         first, building = self.outcomes, 1e-8 * GRID_POINTS * len(self.sample)
@@ -154,9 +180,9 @@ class ConditionalSquareCV(_SquaredColumns):
 
     maximise = True
 
-    def _blocks(self, values: Floats) -> Iterator[tuple[Columns, Floats | float]]:
-        for columns in square_roots(self.sample.x, self.dimensions[: self.outcomes], values):
-            yield columns, 0.0
+    def _blocks(self, values: Floats) -> Iterator[tuple[Columns, Targets]]:
+        for columns in square_roots(self.sample, self.dimensions[: self.outcomes], values):
+            yield columns, np.zeros((1, columns.count), np.float32)
 
     def __call__(self, values: Floats) -> Evaluation:
         above, below = self._held_out(product_kernel(self.dimensions, values))
@@ -198,23 +224,25 @@ class DistributionCV(_SquaredColumns):
         return np.column_stack(columns)
 
     @cached_property
-    def _below(self) -> np.ndarray:
-        outcomes = self.sample.x.rows[:, None, : self.outcomes]
-        below = np.logical_and.reduce(outcomes <= self.grid, 2)
-        if not self.split_ties:
-            return below
-        tied = (outcomes == self.grid) & self.sample.x.continuous[: self.outcomes]
-        return np.ldexp(below, -tied.sum(axis=2, dtype=np.int8))
-
-    def _blocks(self, values: Floats) -> Iterator[tuple[Columns, Floats | float]]:
-        first, points = self.outcomes, self.sample.x
-        kernel = product_kernel(self.dimensions[:first], values[:first], "integral")
+    def _nodes(self) -> list[tuple[list[Pairs], Targets]]:
+        """For each block of the grid: each outcome's values against it, and the indicators."""
+        points, blocks = self.sample.x, []
         for span in blocks_of(GRID_POINTS, len(points)):
-            parts = [
-                kernel_matrix(axis, self.grid[span, k], *points.distinct(k))
-                for k, axis in enumerate(kernel)
-            ]
-            yield Columns(parts), self._below[:, span]
+            pairs, below = [], np.ones((len(points), len(self.grid[span])), np.float32)
+            for k, nodes in enumerate(self.grid[span].T):
+                pairs.append(on_a_line(points.distinct(k)[0], nodes))
+                below *= points.rows[:, [k]] <= nodes
+                if self.split_ties and points.continuous[k]:
+                    below[points.rows[:, [k]] == nodes] /= 2
+            blocks.append((pairs, below))
+        return blocks
+
+    def _blocks(self, values: Floats) -> Iterator[tuple[Columns, Targets]]:
+        first = self.outcomes
+        kernel = product_kernel(self.dimensions[:first], values[:first], "integral")
+        for pairs, below in self._nodes:
+            parts = [partial(kernel_matrix, *each) for each in zip(kernel, pairs, strict=True)]
+            yield Columns(self.sample, parts), below
 
     def __call__(self, values: Floats) -> Evaluation:
         value, gradient = self._squares(values)

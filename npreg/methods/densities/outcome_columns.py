@@ -7,19 +7,21 @@ For a conditional density, columns Φ with Φ·Φᵀ = the convolution kernel be
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
 from npreg.common import Floats, Ints
 from npreg.engine.axes import Axis, Smooth, plain_terms
+from npreg.engine.lanes import compiled
 from npreg.engine.points import Points, add_by_label
 from npreg.engine.sums import Pairs, TooMuchWork, pair_weights
 from npreg.methods.bandwidths.dimensions import Continuous, Dimension
 from npreg.methods.densities.kernel_terms import mirror_images
+from npreg.methods.sample import Sample
 
 Matrix = Callable[[bool], Floats]
-"""One outcome's factor of the columns, as [row, column]; given True, its slope in log h or λ."""
+"""One outcome's factor as [distinct value, column]; given True, its slope in log h or λ."""
 
 MOST_EXACT_VALUES = 300
 _BLOCK_NUMBERS, _MOST_NUMBERS = 2**23, 2**31
@@ -27,19 +29,33 @@ _CUTOFF = 14.0  # a kernel this far down has a square of 1e-12 of its peak
 
 
 class Columns:
-    """The product of one matrix for each outcome."""
+    """The product of one matrix for each outcome, at the rows of a sample."""
 
-    def __init__(self, parts: Sequence[Matrix]) -> None:
-        self._parts, self._factors = parts, [part(False) for part in parts]
-        self.values = reduce(np.multiply, self._factors)
+    def __init__(self, sample: Sample, parts: Sequence[Matrix]) -> None:
+        self._sample, self._parts, self._factors = sample, parts, [part(False) for part in parts]
+        self.count = self._factors[0].shape[1]
 
-    def gradient(self, adjoint: Floats, weights: Floats) -> Floats:
-        """∂/∂(each outcome's log h or λ) of Σ weights·adjoint·values."""
-        slopes = (
-            reduce(np.multiply, self._factors[:k] + self._factors[k + 1 :], part(True))
-            for k, part in enumerate(self._parts)
-        )
-        return np.array([weights @ np.vecdot(adjoint, slope) for slope in slopes])
+    def weighted(self, slope_of: int | None = None) -> Floats:
+        """The rows' weights, then the columns times them; or their slopes for one outcome."""
+        out = np.empty((len(self._sample), 1 + self.count))
+        out[:, 0] = self._sample.weights
+        for k, factor in enumerate(self._factors):
+            factor = self._parts[k](True) if k == slope_of else factor
+            _multiply(out, factor, self._sample.x.distinct(k)[1], k == 0)
+        return out
+
+    def gradient(self, adjoint: Floats) -> Floats:
+        """∂/∂(each outcome's log h or λ) of Σ adjoint·`weighted`. It overwrites `adjoint`."""
+        adjoint[:, 0] = 0.0
+        return np.array([np.vdot(adjoint, self.weighted(k)) for k in range(len(self._parts))])
+
+
+@compiled
+def _multiply(out: Floats, factor: Floats, codes: Ints, first: bool) -> None:
+    for i in range(len(out)):
+        weight, line, by = out[i, 0], out[i, 1:], factor[codes[i]]
+        for c in range(len(line)):
+            line[c] = (weight if first else line[c]) * by[c]
 
 
 def blocks_of(columns: int, rows: int) -> list[slice]:
@@ -47,26 +63,25 @@ def blocks_of(columns: int, rows: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, columns, step)]
 
 
-def kernel_matrix(axis: Axis, nodes: Floats, distinct: Floats, codes: Ints) -> Matrix:
-    """The weight of each row's outcome at each node."""
+def on_a_line(distinct: Floats, nodes: Floats) -> Pairs:
+    return Pairs(Points(distinct[:, None], [True]), Points(nodes[:, None], [True]))
+
+
+def kernel_matrix(axis: Axis, pairs: Pairs, slope: bool = False) -> Floats:
+    """[distinct value, node]. The engine's loop is several times quicker than `axis.matrix`."""
+    distinct, nodes = pairs.sources.rows[:, 0], pairs.targets.rows[:, 0]
     if not isinstance(axis, Smooth):
-        return lambda slope: axis.matrix(nodes, distinct, 0, slope).T[codes]
-    return lambda slope: _weights(replace(axis, profile=axis.term(0, slope)), nodes, distinct)[
-        codes
-    ]
-
-
-def _weights(axis: Smooth, nodes: Floats, distinct: Floats) -> Floats:
-    """[distinct value, node], by the engine's loop: several times quicker than `axis.matrix`."""
-    pairs = Pairs(Points(distinct[:, None], [True]), Points(nodes[:, None], [True]))
+        return axis.matrix(nodes, distinct, 0, slope).T
+    kernel = [replace(axis, profile=axis.term(0, slope))]
     adjoint, values = np.ones((len(nodes), 1)), np.ones((len(distinct), 1))
-    return pair_weights(pairs, [axis], adjoint, values, plain_terms(1), np.zeros(len(nodes))).T
+    return pair_weights(pairs, kernel, adjoint, values, plain_terms(1), np.zeros(len(nodes))).T
 
 
 def square_roots(
-    points: Points, dimensions: Sequence[Dimension], values: Floats
+    sample: Sample, dimensions: Sequence[Dimension], values: Floats
 ) -> Iterator[Columns]:
     """Blocks of columns Φ with Σ_c Φ[j, c]·Φ[l, c] = ∫k(y, Y_j)·k(y, Y_l) dy."""
+    points = sample.x
     roots = [_root(d, values[k], points.distinct(k)[0]) for k, d in enumerate(dimensions)]
     sizes = [size for size, _ in roots]
     if (count := math.prod(sizes)) * len(points) > _MOST_NUMBERS:
@@ -76,21 +91,17 @@ def square_roots(
         )
     for span in blocks_of(count, len(points)):
         chosen = np.unravel_index(np.arange(*span.indices(count)), sizes)
-        yield Columns(
-            [
-                partial(_spread, root, chosen[k], points.distinct(k)[1])
-                for k, (_, root) in enumerate(roots)
-            ]
-        )
+        parts = [partial(_repeated, root, chosen[k]) for k, (_, root) in enumerate(roots)]
+        yield Columns(sample, parts)
 
 
 Root = Callable[[Ints, bool], Floats]
 """Chosen columns of one outcome's square root, or of its slope, as [distinct value, column]."""
 
 
-def _spread(root: Root, chosen: Ints, codes: Ints, slope: bool) -> Floats:
+def _repeated(root: Root, chosen: Ints, slope: bool) -> Floats:
     needed, places = np.unique(chosen, return_inverse=True)
-    matrix = root(needed, slope)[codes]
+    matrix = root(needed, slope)
     return matrix if np.array_equal(needed, chosen) else matrix[:, places]
 
 
@@ -145,6 +156,6 @@ def _at_nodes(
     profile = axis.profile
     if slope:  # of the kernel over h
         profile = profile.with_polynomial(axis.term(0, True).polynomial - profile.polynomial)
-    matrix = _weights(Smooth(profile, axis.bandwidth), places, distinct)
+    matrix = kernel_matrix(Smooth(profile, axis.bandwidth), on_a_line(distinct, places))
     matrix *= math.sqrt(spacing) / axis.bandwidth
     return matrix if owners is None else add_by_label(owners, matrix.T, len(chosen)).T
