@@ -159,3 +159,18 @@ def test_weights_that_cancel_for_a_linear_column_give_nan():
             for h in (1.0, 0.2)
         )
     assert found.isna().tolist() == expected.isna().tolist()
+
+
+@pytest.mark.parametrize("bandwidth", [0.01, 0.5])
+def test_an_index_coefficient_adds_one_degree_of_freedom(bandwidth):
+    fit = npindex("y ~ x + z", B, beta=[1, 0.5], bws=[bandwidth])
+    link = npreg("y ~ v", B.assign(v=fit.index_values), bws=[bandwidth])
+    assert fit.df_model == pytest.approx(link.df_model + 1)
+
+
+def test_a_search_starts_over_where_more_rows_spoil_the_subsamples_optima():
+    rng = np.random.default_rng(11)
+    x, g = rng.uniform(-2, 2, (1000, 2)), rng.integers(0, 3, 1000)
+    y = np.sin(1.5 * x[:, 0]) + np.cos(x[:, 1]) / 2 + 0.3 * g + rng.normal(0, 0.5, 1000)
+    fit = npcdens("y ~ x + C(g)", {"y": y, "x": x[:, 0], "g": g}, ckerorder=4)
+    assert np.isfinite(fit.criterion())

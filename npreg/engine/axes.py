@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import ClassVar
 
 import numpy as np
 
@@ -78,6 +79,7 @@ class Table:
 
     weights: Floats
     slopes: Floats
+    unit: ClassVar[float] = 1.0
 
     @property
     def peak(self) -> float:

@@ -180,7 +180,7 @@ def _compile(kernel: Kernel) -> tuple[Any, Floats, float, float]:
     template, base = _template(shapes, parallel.current().rough)
     axes = np.frombuffer(bytearray(template), loop.AXIS)
     axes["bandwidth"] = [getattr(axis, "bandwidth", 1.0) for axis in kernel]
-    axes["per_unit"] = [1 / getattr(axis, "unit", 1.0) for axis in kernel]
+    axes["per_unit"] = [1 / axis.unit for axis in kernel]
     tables = [axis for axis in kernel if isinstance(axis, Table)]
     if not tables:
         return axes, _NO_ROWS, base, 0.0

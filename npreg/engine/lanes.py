@@ -10,10 +10,13 @@ from contextlib import suppress
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
+
+from npreg.common import Floats
 
 _FUSE = ["contract"]
 # numba's type hints know neither that an intrinsic loses its first argument, nor every option.
@@ -34,6 +37,15 @@ def compiled(function: Callable[..., Any]) -> Any:
     with suppress(RuntimeError):  # neither the package nor the home directory is writable
         jitted.enable_caching()
     return jitted
+
+
+@compiled
+def aligned_zeros(first: int, second: int, width: int) -> Floats:
+    """Zeroed vectors on cache-line boundaries, so that no load straddles two lines."""
+    size = first * second * width
+    raw = np.zeros(size + 8)
+    start = (-np.int64(raw.ctypes.data) % 64) // 8
+    return raw[start : start + size].reshape(first, second, width)
 
 
 class Vector(types.Type):

@@ -14,6 +14,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from npreg.common import Floats, Ints
 from npreg.engine.lanes import (
     absolute,
+    aligned_zeros,
     compiled,
     if_less,
     inlined,
@@ -97,15 +98,6 @@ def _shape(axis: Any, which: int, u: Any) -> Any:
 def _ratio(axis: Any, which: int, u: Any) -> Any:
     value = _shape(axis, VALUE, u)
     return if_less(0.0, absolute(value), _shape(axis, which, u) / value, 0.0)
-
-
-@compiled
-def _scratch(first: int, second: int) -> Floats:
-    """Zeroed vectors on cache-line boundaries, so that no load straddles two lines."""
-    size = first * second * LANES
-    raw = np.zeros(size + 8)
-    start = (-np.int64(raw.ctypes.data) % 64) // 8
-    return raw[start : start + size].reshape(first, second, LANES)
 
 
 @inlined
@@ -275,10 +267,11 @@ def sweep(
     for d in range(n_axes):
         levels += axes[d].levels
         general |= axes[d].kind == GENERAL
-    tile, tables, terms = _scratch(4, n_axes), _scratch(2, levels), _scratch(1, n_terms + 2)
+    tile, tables = aligned_zeros(4, n_axes, LANES), aligned_zeros(2, levels, LANES)
+    terms, slopes = aligned_zeros(1, n_terms + 2, LANES), aligned_zeros(1, n_axes, LANES)
     # The spare row keeps buffers from lying exactly 4 KiB apart, which stalls loads.
-    work, products = _scratch(2, BLOCK + 1), _scratch(depth + 1, BLOCK + 1)
-    offsets, slopes = _scratch(n_axes if depth else 0, BLOCK + 1), _scratch(1, n_axes)
+    work, products = aligned_zeros(2, BLOCK + 1, LANES), aligned_zeros(depth + 1, BLOCK + 1, LANES)
+    offsets = aligned_zeros(n_axes if depth else 0, BLOCK + 1, LANES)
     stack = np.zeros(64, np.int64)
 
     for first in range(0, len(targets.rows), LANES):

@@ -60,8 +60,8 @@ class Profile:
     def polynomial(self) -> Polynomial:
         return Polynomial(self.coefficients)
 
-    def with_polynomial(self, polynomial: Polynomial, **changes: float) -> Profile:
-        return replace(self, coefficients=tuple(polynomial.coef.tolist()), **changes)  # type: ignore[arg-type]
+    def with_polynomial(self, polynomial: Polynomial, **changes: Any) -> Profile:
+        return replace(self, coefficients=tuple(map(float, polynomial.coef)), **changes)
 
     def reach(self, cutoff: float) -> float:
         """The |u| past which the profile is below about exp(−cutoff) of its peak."""

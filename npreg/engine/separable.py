@@ -26,6 +26,7 @@ from npreg.engine.grid_axes import (
     spline_coefficients,
     stencil_points,
 )
+from npreg.engine.lanes import aligned_zeros
 from npreg.engine.points import Points, add_by_label
 
 _MOST_NUMBERS = 2**27  # held in one grid: 1 GiB
@@ -151,7 +152,7 @@ class GridSums:
                     self.values[(column < low) | (column > high), 0] = np.nan
 
     def gradient(self, adjoint: Floats) -> Floats:
-        return sum(slopes for _, slopes in self._reverse(adjoint, self._terms, self._grid))  # type: ignore[return-value]
+        return np.sum([slopes for _, slopes in self._reverse(adjoint, self._terms, self._grid)], 0)
 
     def transposed(self, adjoint: Floats, terms: Terms) -> Floats:
         total = self._sources.blank(terms.columns)
@@ -174,7 +175,8 @@ class GridSums:
 
     def _batches(self, terms: Terms) -> Iterator[tuple[list[Monomial], slice]]:
         """Runs of monomials whose grids fit in memory together, and their columns."""
-        room, batch, first = _MOST_NUMBERS // 4 // self._targets.cells, [], 0  # type: ignore[var-annotated]
+        room, first = _MOST_NUMBERS // 4 // self._targets.cells, 0
+        batch: list[Monomial] = []
         for monomial, width in terms.widths.items():
             if batch and terms.start[monomial] + width - first > room:
                 yield batch, slice(first, terms.start[monomial])
@@ -234,8 +236,9 @@ class GridSums:
             grid = grid[:, : self._sources.cells]
         parts = []
         for power, branch, width in self._branches(step, monomials, terms):
-            needed = grid is not None and step + 1 < len(self._axes)
-            mapped = self._apply(step, grid[:width], power) if needed else None  # type: ignore[index]
+            mapped = None
+            if grid is not None and step + 1 < len(self._axes):
+                mapped = self._apply(step, grid[:width], power)
             adjoint, later = self._backward(mapped, step + 1, branch, terms, leaves, first)
             slopes += later
             if grid is not None:
@@ -287,6 +290,8 @@ class _Layout:
             return add_by_label(self.positions, values, self.cells).T
         values, grid = np.require(values, requirements=["C", "W"]), self.blank(columns)
         middle, seconds = columns // 2, self.row_seconds * values.size
+        if len(self.place.layout) == 1 and self.cells < len(values) / 50:
+            return self._spread_moments(self.place, values, grid)
         # Threads take different columns, or grids of their own, so that no node is shared.
         if columns == 1 and self.cells < len(values) / 10:
             move = partial(stencils.transfer, True, self.place, self.order)
@@ -301,6 +306,16 @@ class _Layout:
                 if low < high
             ]
             parallel.share(tasks, seconds / 4)
+        return grid
+
+    def _spread_moments(self, place: stencils.Placement, values: Floats, grid: Floats) -> Floats:
+        rows, shape = len(values), (len(grid), self.cells, stencils.WIDEST)
+        halves = {(0, rows // 2): aligned_zeros(*shape), (rows // 2, rows): aligned_zeros(*shape)}
+        tasks = [partial(stencils.add_moments, place, *k, values, v) for k, v in halves.items()]
+        parallel.share(tasks, 2e-9 * values.size)
+        by_node = np.add(*halves.values())[..., : len(place.spline)] @ place.spline[::-1]
+        for step in range(len(place.spline)):
+            grid[:, step : step + self.cells] += by_node[..., step]
         return grid
 
     def gather(self, grid: Floats, out: Floats, first_column: int) -> None:

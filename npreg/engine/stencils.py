@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npreg.common import Floats, Ints
-from npreg.engine.lanes import compiled, inlined, prefetch, store, total, vectors_of
+from npreg.engine.lanes import compiled, if_less, inlined, prefetch, store, total, vectors_of
 
 WIDEST = 16
 load, fill = vectors_of(WIDEST)
+_BITS = 1.0 * (np.arange(WIDEST) & 2 ** np.arange(4)[:, None])  # of each lane's number
 
 
 class Placement(NamedTuple):
@@ -35,6 +36,34 @@ def _stencil(spline: Floats, fraction: float) -> Any:
     return weights
 
 
+@inlined
+def _locate(x: float, rulers: Floats, d: int) -> tuple[int, float]:
+    """The node at which a stencil starts, and the fraction of a step past it."""
+    position = min(max((x - rulers[d, 0]) * rulers[d, 1] - rulers[d, 2], 0.0), rulers[d, 3])
+    node = int(position)
+    return node, position - node
+
+
+@compiled
+def add_moments(place: Placement, start: int, stop: int, values: Floats, moments: Floats) -> None:
+    """Add each row's values·fraction^k to moments[column, node, k], on one spline axis.
+
+    Stencils are polynomials in the fraction, so a crowded node's rows can then share one.
+    """
+    rows, cells, layout, rulers, _ = place
+    column, ruler = layout[0, 0], rulers.copy()
+    one, two, four, eight = load(_BITS, 0), load(_BITS, 1), load(_BITS, 2), load(_BITS, 3)
+    for i in range(start, stop):
+        node, t = _locate(rows[i, column], ruler, 0)
+        node += cells[i] if len(cells) else 0
+        square = t * t
+        fourth = square * square
+        powers = if_less(0.0, one, t, 1.0) * if_less(0.0, two, square, 1.0)
+        powers *= if_less(0.0, four, fourth, 1.0) * if_less(0.0, eight, fourth * fourth, 1.0)
+        for c in range(len(moments)):
+            store(moments, (c, node), load(moments, (c, node)) + powers * values[i, c])
+
+
 @compiled
 def transfer(
     spreading: bool, place: Placement, order: Ints, start: int, stop: int, values: Floats,
@@ -59,11 +88,9 @@ def transfer(
                 prefetch(values, (ahead, first_column + min(c, len(grid) - 1)))
         corner, inner = cells[i] if len(cells) else 0, fill(0.0)
         for d in range(n_axes):
-            position = (rows[i, layout[d, 0]] - rulers[d, 0]) * rulers[d, 1] - rulers[d, 2]
-            position = min(max(position, 0.0), rulers[d, 3])
-            node = int(position)
+            node, fraction = _locate(rows[i, layout[d, 0]], rulers, d)
             corner += node * layout[d, 1]
-            inner = _stencil(spline, position - node)
+            inner = _stencil(spline, fraction)
             if d < n_axes - 1:
                 store(outer, n_axes - 2 - d, inner)
         for c in range(len(grid)):

@@ -5,7 +5,7 @@ Each draw has its own seeded generator, so results do not depend on how work is 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class Resampler:
         """Σ_j sign_j·influence[j] for each draw, as [draw, column]."""
         signs = self.multipliers(sample)
         blocks = (slice(start, start + 4096) for start in range(0, len(signs), 4096))
-        return sum(signs[rows].T.astype(float) @ influence[rows] for rows in blocks)  # type: ignore[return-value]
+        return reduce(np.add, (signs[rows].T.astype(float) @ influence[rows] for rows in blocks))
 
     def replicate(self, statistic: Callable[[Ints], Floats], sample: Sample) -> Floats:
         """A statistic of each resample's row numbers, as [draw, ...]."""

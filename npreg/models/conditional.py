@@ -20,8 +20,8 @@ from npreg.models.support.base import computes
 from npreg.models.support.density_plots import heat_panels
 from npreg.models.support.kernel_means import Bounds, GradientResults, outcome_problem, read_bounds
 from npreg.models.support.options import SharedOptions, read_options
-from npreg.models.support.plotting import PlotKind
 from npreg.models.support.selection import choose
+from npreg.models.support.views import PlotKind
 
 DENSITY_CRITERIA = {"cv.ml": LikelihoodCV, "cv.ls": ConditionalSquareCV}
 DISTRIBUTION_CRITERIA = {"cv.ls": DistributionCV}

@@ -14,8 +14,8 @@ from npreg.models.support.base import computes
 from npreg.models.support.density_plots import distribution_panels
 from npreg.models.support.kernel_means import KernelMeanResults, outcome_problem
 from npreg.models.support.options import SharedOptions, read_options
-from npreg.models.support.plotting import PlotKind
 from npreg.models.support.selection import choose
+from npreg.models.support.views import PlotKind
 
 DISTRIBUTION_RULES = {"normal-reference": distribution_reference}
 

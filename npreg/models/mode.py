@@ -15,7 +15,7 @@ from npreg.models.conditional import CONDITIONAL_RULES, DENSITY_CRITERIA
 from npreg.models.support.base import Header, computes
 from npreg.models.support.kernel_means import ConditionalResults, outcome_problem
 from npreg.models.support.options import SharedOptions, read_options
-from npreg.models.support.plotting import prediction_at
+from npreg.models.support.panels import prediction_at
 from npreg.models.support.selection import choose
 from npreg.results.prediction import Pointwise, Prediction, Predictions
 

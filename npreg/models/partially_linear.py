@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import compress
 from typing import Any, Unpack
 
@@ -14,21 +14,17 @@ from npreg.common import Floats, check_choice
 from npreg.data import Dataset, build_dataset
 from npreg.methods.bandwidths.dimensions import product_kernel
 from npreg.methods.bandwidths.guards import reaching_neighbours
-from npreg.methods.bandwidths.rules import REGRESSION_RULES
 from npreg.methods.regression.correction import corrected_smoother
-from npreg.methods.regression.criteria import CorrectedAic, LeastSquaresCV
 from npreg.methods.regression.smoother import local_size, weights_cancel
 from npreg.methods.semiparametric.partially_linear import CorrectedPartiallyLinear, PartiallyLinear
-from npreg.models.regression import local_columns, local_degree
 from npreg.models.support.base import computes
+from npreg.models.support.local import local_columns, local_degree, local_problem
 from npreg.models.support.options import Options, SharedOptions, read_options
 from npreg.models.support.selection import (
     Choice,
     Problem,
     choose,
     describe,
-    make_dimensions,
-    make_sample,
 )
 from npreg.models.support.semiparametric import (
     SemiparametricResults,
@@ -83,8 +79,6 @@ def npplreg(
     check_choice("regtype", checked.own["regtype"], (None, "lc", "ll"))
     dataset = build_dataset(formula, data, response="numeric", linear="first", **data_options)
     check_identified(dataset)
-    if checked.bwmethod == "cv.aic" and dataset.clusters is not None:
-        raise ValueError("bwmethod='cv.aic' assumes independent rows. With cluster, use 'cv.ls'.")
     problems = _problems(dataset, checked)
     guarded = checked.bws is None and checked.bwmethod is None
 
@@ -102,10 +96,8 @@ def npplreg(
     fit = PartiallyLinearResults(dataset, checked, problems, choices)
     fit._check_variation()
     if guarded and fit._mismatched():
-        remainder = (
-            fit.sample.y - (linear_part(dataset).values @ fit.smoother.coefficients)[:, None]
-        )
-        problem = replace(fit.problem, sample=replace(fit.sample, y=remainder))
+        linear = linear_part(dataset).values @ fit.smoother.coefficients
+        problem = replace(fit.problem, sample=replace(fit.sample, y=fit.sample.y - linear[:, None]))
         shared = select(problem, None)
         notes = (*shared.notes, _SHARED)
         choices = [replace(shared, sample=choice.sample, notes=notes) for choice in choices]
@@ -115,18 +107,8 @@ def npplreg(
 
 def _problems(dataset: Dataset, options: Options) -> dict[str, Problem]:
     """The regression on z of the response, and of each linear column."""
-    block, linear = dataset.parts[0], linear_part(dataset)
-    columns = local_columns(block, options)
-    criteria = {"cv.ls": LeastSquaresCV, "cv.aic": CorrectedAic}
-    first = Problem(
-        "npplreg",
-        block.variables,
-        make_dimensions(dataset, block.variables, block.values, options, density=False),
-        make_sample(dataset, block.variables, block.values, dataset.response.values),
-        {name: partial(criterion, columns=columns) for name, criterion in criteria.items()},
-        {name: rule for name, rule in REGRESSION_RULES.items() if name != "plugin"},
-        wide="linear" if local_degree(options) else "smoothed out",
-    )
+    linear, columns = linear_part(dataset), local_columns(dataset.parts[0], options)
+    first = local_problem("npplreg", dataset, options, dataset.response.values, columns)
     others = {
         name: replace(first, sample=replace(first.sample, y=column[:, None]))
         for name, column in zip(linear.names, linear.values.T, strict=True)

@@ -21,8 +21,9 @@ from npreg.models.support.base import Header, computes
 from npreg.models.support.density_plots import fan_panels
 from npreg.models.support.kernel_means import GradientResults, outcome_problem
 from npreg.models.support.options import SharedOptions, read_options
-from npreg.models.support.plotting import PlotKind, prediction_at
+from npreg.models.support.panels import prediction_at
 from npreg.models.support.selection import choose
+from npreg.models.support.views import PlotKind
 from npreg.results.prediction import Pointwise, Prediction, Predictions
 
 

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import math
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Unpack
 
 import numpy as np
 
-from npreg.common import check_choice, check_count
-from npreg.data import Block, build_dataset, collinear_columns
-from npreg.methods.bandwidths.rules import REGRESSION_RULES
+from npreg.data import build_dataset
 from npreg.methods.regression.correction import corrected_smoother
-from npreg.methods.regression.criteria import CorrectedAic, LeastSquaresCV
-from npreg.methods.regression.local import MOST_COLUMNS, Column, polynomial_columns
 from npreg.methods.regression.smoother import LocalSmoother, local_size
 from npreg.models.support.base import Header, KernelResults, computes
-from npreg.models.support.options import Options, SharedOptions, read_options
-from npreg.models.support.selection import Problem, choose, make_dimensions, make_sample
+from npreg.models.support.local import local_columns, local_degree, local_problem
+from npreg.models.support.options import SharedOptions, read_options
+from npreg.models.support.selection import choose
 from npreg.models.support.smoother_results import SmootherResults
-
-MOST_DEGREE = 6
 
 
 def npreg(
@@ -62,54 +56,12 @@ def npreg(
     """
     checked, data_options = read_options("npreg", options, {"regtype": regtype, "degree": degree})
     dataset = build_dataset(formula, data, response="numeric", **data_options)
-    block = dataset.parts[0]
-    columns = local_columns(block, checked)
-    criteria = {"cv.ls": LeastSquaresCV, "cv.aic": CorrectedAic}
-    if checked.bwmethod == "cv.aic" and dataset.clusters is not None:
-        raise ValueError("bwmethod='cv.aic' assumes independent rows. With cluster, use 'cv.ls'.")
+    columns = local_columns(dataset.parts[0], checked)
     if checked.bwmethod == "plugin" and local_degree(checked) != 1:
         raise ValueError("bwmethod='plugin' is derived for local linear fits. Add regtype='ll'.")
-    problem = Problem(
-        "npreg",
-        block.variables,
-        make_dimensions(dataset, block.variables, block.values, checked, density=False),
-        make_sample(dataset, block.variables, block.values, dataset.response.values),
-        {name: partial(criterion, columns=columns) for name, criterion in criteria.items()},
-        REGRESSION_RULES,
-        wide={0: "smoothed out", 1: "linear"}.get(local_degree(checked), "polynomial"),
-    )
+    problem = local_problem("npreg", dataset, checked, dataset.response.values, columns)
     choice = choose(problem, checked, dataset.index)
     return KernelRegressionResults(dataset, checked, problem, choice)
-
-
-def local_degree(options: Options) -> int:
-    regtype, degree = options.own["regtype"], options.own.get("degree")
-    check_choice("regtype", regtype, (None, "lc", "ll", "lp"))
-    if (regtype == "lp") != (degree is not None):
-        raise ValueError("degree and regtype='lp' go together: regtype='lp', degree=2.")
-    if degree is None:
-        return int(regtype == "ll")
-    check_count("degree", degree, least=0)
-    check_choice("degree", degree, range(MOST_DEGREE + 1))
-    return int(degree)
-
-
-def local_columns(block: Block, options: Options) -> tuple[Column, ...]:
-    """The local polynomial's terms, less powers that a variable's few values cannot tell apart."""
-    degree = local_degree(options)
-    axes = [k for k, variable in enumerate(block.variables) if variable.kind == "continuous"]
-    if (count := math.comb(len(axes) + degree, degree)) > MOST_COLUMNS:
-        raise ValueError(
-            f"degree={degree} in {len(axes)} continuous variables makes {count:,} local terms; "
-            f"the limit is {MOST_COLUMNS}. Lower the degree."
-        )
-    if degree and len(axes) > 1:
-        aliased = collinear_columns(block.values[:, axes], [block.names[k] for k in axes])
-        if aliased:
-            raise ValueError(f"{aliased} are collinear, so their slopes are unknown. Remove one.")
-    values = {k: len(np.unique(block.values[:, k])) if degree > 1 else 2 for k in axes}
-    columns = polynomial_columns(axes, degree)
-    return tuple(c for c in columns if all(c.monomial.count(k) < values[k] for k in c.monomial))
 
 
 class KernelRegressionResults(SmootherResults, KernelResults):

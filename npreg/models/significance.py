@@ -7,7 +7,8 @@ import pandas as pd
 from npreg.common import check_choice
 from npreg.engine import parallel
 from npreg.methods.regression.significance import Significance
-from npreg.models.regression import KernelRegressionResults, local_degree
+from npreg.models.regression import KernelRegressionResults
+from npreg.models.support.local import local_degree
 from npreg.models.support.options import Options
 from npreg.results.hypothesis import HypothesisTest
 

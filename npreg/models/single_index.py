@@ -28,13 +28,14 @@ from npreg.methods.semiparametric.single_index import SingleIndex
 from npreg.models.regression import npreg
 from npreg.models.support.base import Header, computes, warn_if_undefined
 from npreg.models.support.options import Options, SharedOptions, read_options
-from npreg.models.support.plotting import PlotKind, View, prediction_at, slice_panel
-from npreg.models.support.selection import _TWINS, Choice, Problem, choose, given_values
+from npreg.models.support.panels import prediction_at, slice_panel
+from npreg.models.support.selection import TWINS_NOTE, Choice, Problem, choose, given_values
 from npreg.models.support.semiparametric import (
     SemiparametricResults,
     coefficient_averages,
     linear_part,
 )
+from npreg.models.support.views import PlotKind, View
 from npreg.results.coefficients import Estimates
 from npreg.results.margins import Margins
 from npreg.results.plots import Panel
@@ -167,7 +168,7 @@ def _searched(
         search = IndexSearch(sample, _dimension(options), LOSSES[method], given)
         found, passed_over = search.run(options.nmulti, options.seed)
         if not given and guards.twins_interpolate(search.factory, search.sample, found.values):
-            search.sample, notes = search.sample.with_clusters(sample.twins), (_TWINS,)
+            search.sample, notes = search.sample.with_clusters(sample.twins), (TWINS_NOTE,)
             found, passed_over = search.run(options.nmulti, options.seed)
     beta, bandwidth = search.read(found.values)
     choice = choose(problem(beta), replace(options, bws=options.bws if given else bandwidth), index)

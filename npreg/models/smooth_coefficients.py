@@ -13,9 +13,7 @@ import pandas as pd
 
 from npreg.common import Floats, Ints, check_choice
 from npreg.data import build_dataset
-from npreg.methods.bandwidths.rules import REGRESSION_RULES
 from npreg.methods.regression.correction import corrected_kernel
-from npreg.methods.regression.criteria import CorrectedAic, LeastSquaresCV
 from npreg.methods.regression.local import Column
 from npreg.methods.regression.sandwich import Averages, average, evaluate
 from npreg.methods.regression.smoother import Smoother
@@ -26,10 +24,12 @@ from npreg.methods.semiparametric.smooth_coefficients import (
     varying_columns,
 )
 from npreg.models.support.base import computes, warn_if_undefined
+from npreg.models.support.local import local_problem
 from npreg.models.support.options import SharedOptions, read_options
-from npreg.models.support.plotting import PlotKind, View, prediction_at, slice_panel
-from npreg.models.support.selection import Problem, choose, make_dimensions, make_sample
+from npreg.models.support.panels import prediction_at, slice_panel
+from npreg.models.support.selection import choose
 from npreg.models.support.semiparametric import SemiparametricResults, check_identified, linear_part
+from npreg.models.support.views import PlotKind, View
 from npreg.results.coefficients import Estimates
 from npreg.results.plots import MOST_PANELS, Panel
 from npreg.results.prediction import Prediction, Predictions
@@ -65,7 +65,7 @@ def npscoef(formula: str, data: Any, **options: Unpack[SharedOptions]) -> Smooth
     """
     checked, data_options = read_options("npscoef", options)
     dataset = build_dataset(formula, data, response="numeric", linear="first", **data_options)
-    block, linear = dataset.parts[0], linear_part(dataset)
+    linear = linear_part(dataset)
     check_identified(dataset)
     if not linear.intercept:
         raise ValueError(f"npscoef always has an intercept. Remove the - 1 or 0 from {formula!r}.")
@@ -74,19 +74,9 @@ def npscoef(formula: str, data: Any, **options: Unpack[SharedOptions]) -> Smooth
             f"{formula!r} has {len(linear.names) + 1:,} coefficients to smooth; the limit is "
             f"{MOST_COEFFICIENTS}. Use fewer terms, or npplreg."
         )
-    if checked.bwmethod == "cv.aic" and dataset.clusters is not None:
-        raise ValueError("bwmethod='cv.aic' assumes independent rows. With cluster, use 'cv.ls'.")
     y = np.column_stack([standardise(linear.values, dataset.weights)[0], dataset.response.values])
     columns = varying_columns([Column()], len(linear.names))
-    criteria = {"cv.ls": LeastSquaresCV, "cv.aic": CorrectedAic}
-    problem = Problem(
-        "npscoef",
-        block.variables,
-        make_dimensions(dataset, block.variables, block.values, checked, density=False),
-        make_sample(dataset, block.variables, block.values, y),
-        {name: partial(criterion, columns=columns) for name, criterion in criteria.items()},
-        {name: rule for name, rule in REGRESSION_RULES.items() if name != "plugin"},
-    )
+    problem = local_problem("npscoef", dataset, checked, y, columns)
     choice = choose(problem, checked, dataset.index)
     return SmoothCoefficientResults(dataset, checked, problem, choice)
 

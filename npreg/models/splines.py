@@ -25,9 +25,8 @@ from npreg.methods.semiparametric.spline_search import (
 from npreg.methods.semiparametric.splines import SplineSmoother
 from npreg.models.support.base import Header, Results
 from npreg.models.support.options import Options, SharedOptions, read_options
-from npreg.models.support.plotting import PlotKind
 from npreg.models.support.selection import (
-    _TWINS,
+    TWINS_NOTE,
     Choice,
     Problem,
     choose,
@@ -35,6 +34,7 @@ from npreg.models.support.selection import (
     make_sample,
 )
 from npreg.models.support.semiparametric import StructuredResults
+from npreg.models.support.views import PlotKind
 
 MOST_DEGREE = 10
 _WITHOUT = ("bwtype", "ckertype", "ckerorder", "undersmooth", "nmulti")
@@ -120,7 +120,7 @@ def crs(
         problem, criteria={"cv.ls": partial(SplineCV, basis=found, cells=space.cells)}
     )
     choice = given or Choice(
-        best.values, "cv.ls", space.sample, best.converged, (_TWINS,) * twinned
+        best.values, "cv.ls", space.sample, best.converged, (TWINS_NOTE,) * twinned
     )
     return SplineResults(dataset, replace(checked, own=own), problem, choice, space)
 

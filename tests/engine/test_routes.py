@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from npreg.engine import parallel, profiles, separable, sums
+from npreg.engine import parallel, profiles, separable, stencils, sums
 from npreg.engine.axes import Smooth, Table, Terms, plain_terms
 from npreg.engine.categorical import level_table
 from npreg.engine.direct import DirectSums
@@ -259,3 +259,16 @@ def test_quadratic_work_past_the_limit_is_refused():
     )
     with pytest.raises(ValueError, match="Use fewer rows"):
         Sums(Pairs(points, points), kernel, values, local_linear_terms(6))
+
+
+@pytest.mark.parametrize("shape", ["normal", "heaped", "outlying"])
+@pytest.mark.parametrize("factor", [False, True])
+def test_crowded_nodes_of_one_variable_share_a_stencil(shape, factor, monkeypatch):
+    monkeypatch.setattr(sums, "direct_seconds", lambda *arguments: 1.0)
+    calls, add_moments = [], stencils.add_moments
+    monkeypatch.setattr(stencils, "add_moments", lambda *a: calls.append(add_moments(*a)))
+    rng, points, kernel, values = problem(
+        5, [shape], profiles.kernel_profile("gaussian"), factor, 40_000
+    )
+    check(rng, points, kernel, values, plain_terms(2), "none", points.take(slice(40)))
+    assert calls

@@ -44,7 +44,7 @@ def test_errors_and_intervals_equal_dense_algebra(regtype, design):
 
 @pytest.mark.parametrize("design", DESIGNS)
 def test_gradients_and_average_effects_equal_dense_algebra(design):
-    data = sample()
+    data = sample().eval("y = y + 3 * x**2")  # slopes must differ by more than their noise
     fit, y = npreg(FORMULA, data, bws=BWS, regtype="ll", **design), data.y.to_numpy()
     shares, units = oracle.shares(data, design), oracle.membership(data, design)
     errors = oracle.residuals(data, design, "corrected")
@@ -60,7 +60,11 @@ def test_gradients_and_average_effects_equal_dense_algebra(design):
     effects, names = np.array([slopes, at_b - at_a]), ["x", "g[T.b]"]
     means = effects @ y @ shares
     noise = shares @ effects * errors @ units.T
-    spread = (effects @ y - means[:, None]) * shares @ units.T
+    spread = (effects @ y - means[:, None]) * shares
+    by_chance = shares**2 @ slopes**2 @ errors**2
+    assert 0 < by_chance < spread[0] @ spread[0]
+    spread[0] *= np.sqrt(1 - by_chance / (spread[0] @ spread[0]))
+    spread = spread @ units.T
     assert_allclose(fit.params[names], means, rtol=1e-7)
     assert_allclose(fit.cov_params().loc[names, names], noise @ noise.T + spread @ spread.T, 1e-6)
     assert_allclose(fit.t_test("x = 0").pvalue, fit.pvalues["x"])

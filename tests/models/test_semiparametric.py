@@ -95,7 +95,7 @@ def test_averages_and_squares_agree_with_the_weights_themselves(model, which):
     for k in range(3):
         weights = found.weights(k, np.arange(len(T)))
         assert_allclose(found.average(shares)[:, k], weights.T @ shares, atol=1e-7)
-        assert_allclose(found.squares(k, Y**2), weights**2 @ Y**2, rtol=1e-6)
+        assert_allclose(found.squares(Y**2)[:, k], weights**2 @ Y**2, rtol=1e-6)
         if estimator is not npindex:  # which is linear only to first order
             assert_allclose(weights @ Y, found.values[:, k], atol=1e-6)
 

@@ -9,6 +9,7 @@ import argparse
 import pickle
 import warnings
 from functools import partial
+from itertools import product
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -39,6 +40,11 @@ SMOOTHING = [
     {"bwtype": "generalized_nn"},
     {"bwtype": "adaptive_nn"},
 ]
+NOT_OFFERED = (
+    *(f"{estimator} generalized_nn" for estimator in ("npudist", "npcdist", "npindex")),
+    "npindex adaptive_nn",
+)
+NEIGHBOUR_ROWS = 200
 WITH_EFFECTS = ("npreg", "npindex")  # their summaries average the gradients
 
 # Our call and np's, which sees the bandwidths `bw`, a fit `fit` and 1,000 rows `new`.
@@ -78,29 +84,32 @@ def time_np(code, setup="", **values):
     return r_value(program, **values)[:2]
 
 
+def search_np(estimator, formula, options, data):
+    """np's seconds and criterion. Its neighbour searches take minutes, so they are scaled as n²."""
+    sides = ("cx", "cy") if estimator.startswith("npc") else ("c",)
+    arguments = {k.replace("cker", f"{s}ker"): v for s in sides for k, v in options.items()}
+    listed = "".join(f", {name} = {value!r}" for name, value in arguments.items())
+    call = f"bw <- {BANDWIDTH_FUNCTIONS[estimator]}({formula}, data = data{listed})"
+    if "bwtype" not in options or estimator == "npudist":  # whose cost is linear
+        return time_np(call, data=data)
+    return time_np(call, data=data[:NEIGHBOUR_ROWS])[0] * (len(data) / NEIGHBOUR_ROWS) ** 2, np.nan
+
+
 def searches(data, alone):
-    """npqreg and npconmode use the searches of npcdist and npcdens."""
+    """npqreg and npconmode are left out, since their searches are npcdist's and npcdens's."""
     print("| Search | npreg (s) | np (s) | Times faster | Criteria |")
-    for estimator, formula, own in MODELS:
-        for options in (own | smoothing for smoothing in [{}, *SMOOTHING]):
-            if estimator in ("npqreg", "npconmode"):
-                continue
-            try:
-                ours, fit = timed(partial(getattr(npreg, estimator), formula, data, **options), 0.5)
-            except (ValueError, TypeError):  # this estimator does not offer that smoothing
-                continue
-            theirs = criterion = np.nan
-            if not alone and estimator in BANDWIDTH_FUNCTIONS:
-                sides = ("cx", "cy") if estimator.startswith("npc") else ("c",)
-                arguments = {
-                    k.replace("cker", f"{s}ker"): v for s in sides for k, v in options.items()
-                }
-                listed = "".join(f", {name} = {value!r}" for name, value in arguments.items())
-                call = f"{BANDWIDTH_FUNCTIONS[estimator]}({formula}, data = data{listed})"
-                theirs, criterion = time_np(f"bw <- {call}", data=data)
-            figures = f"{ours:.3f} | {theirs:.1f} | {theirs / ours:,.0f}"
-            figures += f" | {fit.criterion():.7g}, {criterion:.7g}"
-            print(f"| {name_of(estimator, options)} | {figures} |", flush=True)
+    for (estimator, formula, own), smoothing in product(MODELS, [{}, *SMOOTHING]):
+        options, name = own | smoothing, name_of(estimator, own | smoothing)
+        if estimator in ("npqreg", "npconmode") or name in NOT_OFFERED:
+            continue
+        if estimator == "crs" and smoothing:
+            continue
+        ours, fit = timed(partial(getattr(npreg, estimator), formula, data, **options), 0.5)
+        theirs = criterion = np.nan
+        if not alone and estimator in BANDWIDTH_FUNCTIONS:
+            theirs, criterion = search_np(estimator, formula, options, data)
+        times = f"{ours:.3f} | {theirs:.1f} | {theirs / ours:,.0f}"
+        print(f"| {name} | {times} | {fit.criterion():.7g}, {criterion:.7g} |", flush=True)
 
 
 def results(data, alone):

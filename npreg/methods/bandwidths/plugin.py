@@ -127,7 +127,7 @@ def _mean_squared_curvature(sample: Sample, bandwidth: float) -> float:
 def _residual_variance(sample: Sample, bandwidth: float) -> float:
     """The local linear fit's residual sum of squares over its degrees of freedom."""
     fit = _pilot_fit(sample, bandwidth, 1)[0].at(sample.x.rows, [MEAN])
-    weights, squares = sample.weights, fit.squares(0, np.ones(len(sample)))
+    weights, squares = sample.weights, fit.squares(np.ones(len(sample)))
     assert squares is not None
-    freedom = weights @ (1 - 2 * weights * fit.gain() + squares)
+    freedom = weights @ (1 - 2 * weights * fit.gain() + squares[:, 0])
     return float(weights @ (sample.y[:, 0] - fit.values[:, 0]) ** 2 / freedom) + _TINY

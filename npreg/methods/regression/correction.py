@@ -75,7 +75,8 @@ def factor_columns(
     factors = [
         (len(d.positions), k) for k, d in enumerate(dimensions) if isinstance(d, Categorical)
     ]
-    columns, dummies = [Column()], []  # type: ignore[var-annotated]
+    columns = [Column()]
+    dummies: list[tuple[int, int]] = []
     for levels, axis in sorted(factors):
         if levels == 2 or len(dummies) + levels - 1 > _MOST_DUMMIES:
             columns.append(Column((axis,)))

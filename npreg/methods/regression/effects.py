@@ -35,12 +35,16 @@ def gradient_query(rows: Floats, axis: int, kind: Kind) -> Query:
 
 
 def average_effects(
-    smoother: Smoother, rows: Floats, effects: Sequence[Effect], shares: Floats
-) -> Averages:
-    """Each effect's mean under each column of `shares`, effect by effect."""
+    smoother: Smoother, rows: Floats, effects: Sequence[Effect], shares: Floats,
+    noise: Floats | None,
+) -> Averages:  # fmt: skip
+    """Each effect's mean under each column of `shares`, effect by effect.
+
+    Slopes are so noisy row by row that their spread must allow for the errors' variances, `noise`.
+    """
     groups = shares.shape[1]
     slopes = [effect.axis for effect in effects if effect.change is None]
-    of_slopes = average(smoother, rows, slopes, shares) if slopes else None
+    of_slopes = average(smoother, rows, slopes, shares, noise) if slopes else None
     baseline: tuple[tuple[int, float], Averages] | None = None
     parts = []
     for effect in effects:

@@ -58,9 +58,8 @@ def evaluate(smoother: Smoother, rows: Floats, outputs: Sequence[int]) -> Floats
 
 
 def answer(smoother: Smoother, query: Query) -> Floats:
-    return sum(
-        sign * evaluate(smoother, rows, [query.output])[:, 0] for sign, rows in query.parts()
-    )  # type: ignore[return-value]
+    parts = [sign * evaluate(smoother, rows, [query.output])[:, 0] for sign, rows in query.parts()]
+    return np.sum(parts, axis=0)
 
 
 @dataclass(frozen=True)
@@ -96,22 +95,34 @@ class Averages:
         return Averages(values, weights, spread, max(part.undefined for part in parts))
 
 
-def average(smoother: Smoother, rows: Floats, outputs: Sequence[int], shares: Floats) -> Averages:
-    """Each output's mean under each column of `shares`, over the rows where it is defined."""
+def average(
+    smoother: Smoother, rows: Floats, outputs: Sequence[int], shares: Floats,
+    noise: Floats | None = None,
+) -> Averages:  # fmt: skip
+    """Each output's mean under each column of `shares`, over the rows where it is defined.
+
+    Given the errors' variances as `noise`, the spread loses the part that is due to them.
+    """
     distinct, places, blocks = distinct_blocks(smoother, rows)
     merged = shares if isinstance(places, slice) else add_by_label(places, shares, len(distinct))
-    values = np.empty((len(distinct), len(outputs)))
+    values, variances = np.zeros((2, len(distinct), len(outputs)))
     weights = np.zeros((len(smoother.sample), len(outputs), shares.shape[1]))
     for block in blocks:
         estimates = smoother.at(distinct[block], outputs)
         values[block] = estimates.values
         weights += estimates.average(merged[block])
+        if noise is not None and (squares := estimates.squares(noise)) is not None:
+            variances[block] = np.nan_to_num(squares)
     values = values[places]
     defined = np.isfinite(values[:, 0])
     shares, values = shares * defined[:, None], np.nan_to_num(values)
     totals = np.where(shares.any(axis=0), shares.sum(axis=0), np.nan)
     means = values.T @ shares / totals
     spread = (values[:, :, None] - means) * (shares / totals)[:, None]
+    if variances.any():
+        seen = np.einsum("ikg,ikg->kg", spread, spread)
+        by_chance = variances[places].T @ (shares / totals) ** 2
+        spread *= np.sqrt(1 - by_chance / np.maximum(seen, by_chance + 1e-307))
     on_rows, spread = (array.reshape(len(array), -1) for array in (weights / totals, spread))
     return Averages(means.ravel(), on_rows, spread, int((~defined).sum()))
 
@@ -129,8 +140,10 @@ class Sandwich:
         parts, ones = [], np.ones(len(self.sample))
         for block in blocks:
             fit = self.smoother.at(distinct[block] if len(blocks) > 1 else distinct, [MEAN])
-            parts.append([fit.values[:, 0], fit.gain(), fit.squares(0, ones), fit.status])
-        return np.concatenate(parts, axis=1)[:, places]  # type: ignore[arg-type]
+            squares = fit.squares(ones)
+            assert squares is not None
+            parts.append(np.column_stack([fit.values, fit.gain(), squares, fit.status]))
+        return np.concatenate(parts)[places].T
 
     @property
     def fitted(self) -> Floats:
@@ -185,7 +198,9 @@ class Sandwich:
         """The covariance of population averages, and their degrees of freedom."""
         noise = self.by_unit(averages.weights * self.residuals[:, None])
         spread, squares = self.by_unit(averages.spread), self.by_unit(averages.weights**2)
-        df = _degrees_of_freedom(*_sum_and_length(squares))
+        parts = np.array([_column_squares(noise), _column_squares(spread)])
+        dfs = np.array([_degrees_of_freedom(*_sum_and_length(s)) for s in (squares, spread**2)])
+        df = _degrees_of_freedom(parts.sum(axis=0), np.hypot(*(parts / np.sqrt(dfs))))
         return noise.T @ noise + spread.T @ spread, np.minimum(df, len(noise) - 1)
 
     def at_points(self, query: Query, for_interval: bool = True) -> tuple[Floats, Floats]:
@@ -248,11 +263,11 @@ class Sandwich:
         parts = []
         for block in blocks:
             estimates = self.smoother.at(distinct[block], [query.output, MEAN])
-            variance = estimates.squares(0, self.residuals**2)
-            if variance is None:
+            noisy, plain = map(estimates.squares, (self.residuals**2, np.ones(len(self.sample))))
+            if noisy is None or plain is None:
                 return None
-            parts.append([variance, estimates.squares(1, np.ones(len(self.sample)))])
-        variance, squares = np.concatenate(parts, axis=1)[:, places]  # type: ignore[arg-type]
+            parts.append([noisy[:, 0], plain[:, 1]])
+        variance, squares = np.concatenate(parts, axis=1)[:, places]
         return variance, np.maximum(0.7 / np.maximum(squares, 1e-300), 1.0)
 
     def covariance(self, query: Query) -> Floats:

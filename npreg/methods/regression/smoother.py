@@ -35,8 +35,8 @@ class LinearEstimates(Protocol):
     def average(self, shares: Floats) -> Floats:
         """Σ_i shares[i, group]·l[i, source], as [source, output, group]."""
 
-    def squares(self, output: int, noise: Floats) -> Floats | None:
-        """Σ_j l_ij²·noise_j, or None if only `weights` can give it."""
+    def squares(self, noise: Floats) -> Floats | None:
+        """Σ_j l_ij²·noise_j as [target, output], or None if only `weights` can give it."""
 
     def gain(self) -> Floats:
         """The weight, in the first output, of a row of weight 1 that lies at the target."""
@@ -107,7 +107,7 @@ class LocalSmoother:
         selectors = [
             design.selector((), covariates)
             if output == MEAN
-            else design.selector((output,), covariates) / kernel[output].unit  # type: ignore[union-attr]
+            else design.selector((output,), covariates) / kernel[output].unit
             for output in outputs
         ]
         sums = Sums(pairs, kernel, self._values, design.terms)
@@ -118,16 +118,16 @@ class LocalSmoother:
     def _derivatives(self, pairs: Pairs, outputs: Sequence[int]) -> LocalEstimates:
         """The local constant fit's exact derivatives, Σ (∂K/∂x)(y − m̂)/Σ K."""
         axes = sorted(set(outputs) - {MEAN})
-        kernel, divisors = list(self.kernel), {}
+        kernel = list(self.kernel)
+        divisors: dict[int, Floats] = {}
         for d in axes:
             axis = kernel[d]
             assert isinstance(axis, Smooth)
+            h = axis.bandwidth * (axis.at_target or np.ones_like)(pairs.targets.rows[:, d])
             if axis.profile.compact or len(axis.profile.coefficients) > 1 or axis.at_source:
-                kernel[d], divisors[d] = replace(axis, score=True), axis.bandwidth
+                kernel[d], divisors[d] = replace(axis, score=True), h
             else:  # a Gaussian's derivative is the kernel times the offset
-                divisors[d] = axis.bandwidth**2 / axis.unit
-            if axis.at_target:
-                divisors[d] *= axis.at_target(pairs.targets.rows[:, d]) ** (2 - kernel[d].score)  # type: ignore[union-attr, assignment]
+                divisors[d] = h * (h / axis.unit)
         design = local_design(polynomial_columns(axes, 1))
         terms = Terms({column.monomial: 2 for column in design.columns})
         sums = Sums(pairs, kernel, self._values, terms)
@@ -173,11 +173,8 @@ class LocalEstimates:
 
     def average(self, shares: Floats) -> Floats:
         # One transposed pass serves every output and group, as extra columns of each monomial.
-        single, (targets, outputs, _), groups = (
-            self.design.row_terms,
-            self.duals.shape,
-            shares.shape[1],
-        )
+        single, groups = self.design.row_terms, shares.shape[1]
+        targets, outputs, _ = self.duals.shape
         count = outputs * groups
         terms = Terms({monomial: width * count for monomial, width in single.widths.items()})
         adjoint = np.zeros((targets, single.size, outputs, groups))
@@ -187,25 +184,25 @@ class LocalEstimates:
         by_covariate = by_covariate.reshape(-1, single.columns, outputs, groups)
         return np.einsum("jckg,jc->jkg", by_covariate, self._sources(slice(None)))
 
-    def squares(self, output: int, noise: Floats) -> Floats | None:
+    def squares(self, noise: Floats) -> Floats | None:
         if any(getattr(axis, "score", False) for axis in self.sums.kernel):
             return None
-        smoother, design, dual = self.smoother, self.design, self.duals[:, output].copy()
-        values = design.values(smoother._centred[0], smoother.sample.weights**2 * noise)
+        smoother, design, unit = self.smoother, self.design, np.nanmax(noise, initial=1e-300)
+        values = design.values(smoother._centred[0], smoother.sample.weights**2 * (noise / unit))
         squared = Sums(
             self.sums.pairs, [axis.squared() for axis in self.sums.kernel], values, design.terms
         )
         scale = np.exp(squared.log_scale - 2 * self.sums.log_scale)
-        form = np.einsum("it,it->i", design.adjoint(dual, dual, 0.0, -scale), squared.values)
-        return np.maximum(form, 0.0)
+        forms = [
+            np.einsum("it,it->i", design.adjoint(dual, dual, 0.0, -scale), squared.values)
+            for dual in self.duals.swapaxes(0, 1).copy()
+        ]
+        return unit * np.maximum(np.column_stack(forms), 0.0)
 
     def within_clusters(self, rows: Ints, column: Floats) -> Floats:
         """Σ l_ij·column_j over target i's own cluster, where the targets are these sample rows."""
-        clusters, sums, sources = (
-            self.smoother.sample.clusters,
-            self.sums,
-            self._sources(slice(None)),
-        )
+        clusters, sums = self.smoother.sample.clusters, self.sums
+        sources = self._sources(slice(None))
         assert clusters is not None
         pairs = Pairs(sums.pairs.sources, sums.pairs.targets, (clusters, clusters[rows]))
         # Each covariate comes with and without `column`, since the engine needs the weights first.

@@ -102,15 +102,14 @@ class CombinedEstimates:
                 total[:, k] += self.local.average(shares * self.factors[:, [k]])[:, pick]
         return total
 
-    def squares(self, output: int, noise: Floats) -> Floats | None:
-        pick, factor = self.picks[output], self.factors[:, output]
-        if (local := self.local.squares(pick, noise)) is None:
+    def squares(self, noise: Floats) -> Floats | None:
+        if (local := self.local.squares(noise)) is None:
             return None
         loadings, influence = self._linear
         noisy = influence * noise[:, None]
-        cross = 2 * factor[:, None] * applied(self.local, noisy)[:, pick]
-        through = (cross + loadings[:, output] @ (influence.T @ noisy)) * loadings[:, output]
-        return np.maximum(factor**2 * local + through.sum(axis=1), 0.0)
+        cross = 2 * self.factors[..., None] * applied(self.local, noisy)[:, self.picks]
+        through = (cross + loadings @ (influence.T @ noisy)) * loadings
+        return np.maximum(self.factors**2 * local[:, self.picks] + through.sum(axis=2), 0.0)
 
     def gain(self) -> Floats:
         """The coefficients' share is taken as that of least squares on the loadings."""

@@ -127,21 +127,28 @@ class SingleIndex:
         return np.append(False, np.linalg.norm(axes[:, variances < _LEAST_LEFT], axis=1) > 0.01)
 
     @cached_property
-    def _linearised(self) -> tuple[Floats, Floats]:
-        """The weights of β̂ on the responses, and the inverse of Σ w·d·d′ for d = ∂m̂/∂β.
+    def _bread(self) -> Floats:
+        """The inverse of Σ w·d·d′ for d = ∂m̂/∂β, so that β adds its size to the fit's trace."""
+        x, index = self._free[0], self._plain_link.sample.x.rows
+        steady = self._steady_link.at(index, [MEAN, _SLOPE])
+        moves = steady.values[:, 1:] * (x - applied(steady, x)[:, 0])
+        products = moves.T @ (moves * self.sample.weights[:, None])
+        return np.linalg.pinv(products, hermitian=True).astype(float)
+
+    @cached_property
+    def _influence(self) -> Floats:
+        """The weights of β̂ on the responses.
 
         Noise in m̂′ adds to the variance of the score but not to the criterion's curvature, so
         the curvature takes one of its two slopes from a smoother fit.
         """
         (slope, unexplained), index = self._local, self._plain_link.sample.x.rows
         fitted, steady = evaluate(self._steady_link, index, [MEAN, _SLOPE]).T
-        moves = slope * unexplained
-        scores = moves * self.sample.weights[:, None]
-        bread = np.linalg.pinv(scores.T @ moves, hermitian=True).astype(float)
+        scores = slope * unexplained * self.sample.weights[:, None]
         if self.method == "kleinspady":
             scores /= np.maximum(fitted * (1 - fitted), 1 / len(fitted))[:, None]
         curvature = scores.T @ (steady[:, None] * unexplained)
-        return scores @ np.linalg.pinv(curvature, hermitian=True), bread
+        return scores @ np.linalg.pinv(curvature, hermitian=True)
 
     @property
     def coefficients(self) -> Floats:
@@ -150,7 +157,7 @@ class SingleIndex:
     @property
     def influence(self) -> Floats:
         """The weights [row, coefficient] of the coefficients on the responses."""
-        return np.column_stack([np.zeros(len(self.sample)), self._linearised[0] / self._free[2]])
+        return np.column_stack([np.zeros(len(self.sample)), self._influence / self._free[2]])
 
     def at(self, rows: Floats, outputs: Sequence[int]) -> CombinedEstimates:
         matrix = self.layout.matrix(rows)
@@ -171,7 +178,7 @@ class SingleIndex:
             unexplained = (matrix[:, 1:] - centres) / scales - means[:, 0]
             loadings = np.repeat((slope * unexplained)[:, None], len(outputs), axis=1)
             if _SLOPE in distinct:
-                step = link.kernel[0].unit / 4  # type: ignore[union-attr]
+                step = link.kernel[0].unit / 4
                 above, below = (evaluate(link, index + s, [_SLOPE]) for s in (step, -step))
                 turning = np.nan_to_num(above - below) / (2 * step) * unexplained
                 turning -= slope * means[:, 1]
@@ -179,9 +186,7 @@ class SingleIndex:
                 if output != MEAN:
                     direct = slope * self.layout.slopes(rows, output)[:, 1:] / scales
                     loadings[:, k] = factors[:, [k]] * turning + direct
-            return loadings, self._linearised[0]
+            return loadings, self._influence
 
         values = factors * local.values[:, picks]
-        return CombinedEstimates(
-            values, local, picks, factors, linearise, lambda: self._linearised[1]
-        )
+        return CombinedEstimates(values, local, picks, factors, linearise, lambda: self._bread)

@@ -95,7 +95,7 @@ class SmoothCoefficients:
                 continue
             selectors.append(selector(0, layout.slopes(rows, output)))
             if output in along:
-                selectors[-1] += selector(1, x, (along[output],)) / self.kernel[along[output]].unit  # type: ignore[union-attr]
+                selectors[-1] += selector(1, x, (along[output],)) / self.kernel[along[output]].unit
         z = self.inner.x.rows if rows is self.sample.x.rows else rows[:, layout.smoothed]
         sums = Sums(self.inner.at(z), self.kernel, local._values, local.design.terms)
         found = local.design.solve(sums.values, np.stack(selectors, axis=1))

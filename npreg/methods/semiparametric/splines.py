@@ -262,7 +262,7 @@ class SplineEstimates:
         weights *= smoother.sample.weights[:, None]
         return weights.reshape(len(weights), len(self.selectors), -1)
 
-    def squares(self, output: int, noise: Floats) -> Floats:
+    def squares(self, noise: Floats) -> Floats:
         smoother, count, size = self.smoother, len(self.smoother.cells), self.size
         weights = smoother.sample.weights
         meat = smoother.rows.products(smoother.labels, count, size, weights**2 * noise)
@@ -270,8 +270,9 @@ class SplineEstimates:
         squared = Sums(self.sums.pairs, [axis.squared() for axis in self.sums.kernel], values)
         scale = np.exp(squared.log_scale - 2 * self.sums.log_scale)[:, None]
         middle = (squared.values[:, 1:] * scale).reshape(-1, size, size)
-        forms = self.selectors[output].forms(self.labels, self.inverses @ middle @ self.inverses)
-        return np.maximum(forms, 0.0)
+        sandwiches = self.inverses @ middle @ self.inverses
+        forms = [selector.forms(self.labels, sandwiches) for selector in self.selectors]
+        return np.maximum(np.column_stack(forms), 0.0)
 
     def gain(self) -> Floats:
         sums = self.sums

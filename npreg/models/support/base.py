@@ -242,10 +242,10 @@ class KernelResults(Results):
         return [self.bandwidth.table()]
 
     def _notes(self) -> list[str]:
-        stopped = ["The bandwidth search stopped before it converged."] * (
-            not self.choice.converged
-        )
-        return [*super()._notes(), *self.choice.notes, *stopped]
+        notes = [*super()._notes(), *self.choice.notes]
+        if not self.choice.converged:
+            notes.append("The bandwidth search stopped before it converged.")
+        return notes
 
 
 def warn_if_undefined(values: Floats) -> Floats:

@@ -11,7 +11,8 @@ import pandas as pd
 
 from npreg.common import Floats
 from npreg.methods.densities.summaries import empirical_distribution
-from npreg.models.support.plotting import View, fit_panels, prediction_at, slice_panel
+from npreg.models.support.panels import fit_panels, prediction_at, slice_panel
+from npreg.models.support.views import View
 from npreg.results import plots
 from npreg.results.plots import Panel
 from npreg.results.prediction import Prediction
@@ -44,8 +45,12 @@ def distribution_panels(fit: Any, view: View) -> list[Panel]:
                 np.arange(len(jumps)) if levels else jumps,
                 empirical(_along(view, axis, jumps)),
             )
-            style = {"color": plots.COLOURS[1], "linewidth": 0.9, "label": "Empirical"}
-            ax.step(x, heights, where="post", zorder=2.5, **style)  # type: ignore[arg-type]
+            style: dict[str, Any] = {
+                "color": plots.COLOURS[1],
+                "linewidth": 0.9,
+                "label": "Empirical",
+            }
+            ax.step(x, heights, where="post", zorder=2.5, **style)
             plots.legend(ax)
 
         frame = panel.frame.assign(ecdf=empirical(_along(view, axis, grid)))

@@ -24,8 +24,8 @@ from npreg.methods.densities.quantiles import KernelQuantile
 from npreg.models.support.base import KernelResults, computes, warn_if_undefined
 from npreg.models.support.density_plots import gradient_panels
 from npreg.models.support.options import Options
-from npreg.models.support.plotting import PlotKind
 from npreg.models.support.selection import Problem, make_dimensions, make_sample
+from npreg.models.support.views import PlotKind
 from npreg.results.prediction import Pointwise, Prediction, Predictions
 
 Bounds = Mapping[str, tuple[float | None, float | None]]

@@ -47,7 +47,7 @@ class Problem:
     rules: Mapping[str, Callable[..., Floats]] = field(default_factory=dict)
     wide: str = "smoothed out"
 
-    def factory(self, method: str) -> Callable[[Sample], Criterion]:
+    def factory(self, method: str) -> Callable[..., Criterion]:
         return partial(self.criteria[method], dimensions=self.dimensions)
 
 
@@ -74,7 +74,8 @@ def make_dimensions(
     dataset: Dataset, variables: Sequence[Variable], x: Floats, options: Options, density: bool
 ) -> list[Dimension]:
     """How each variable is smoothed; `density` if its own probabilities are being estimated."""
-    weights, dimensions = dataset.weights if dataset.weighted else None, []
+    weights = dataset.weights if dataset.weighted else None
+    dimensions: list[Dimension] = []
     for variable, column in zip(variables, x.T, strict=True):
         if variable.kind == "continuous":
             smoothing = column, weights, options.ckertype, options.ckerorder, density
@@ -91,8 +92,8 @@ def make_dimensions(
             name = options.okertype or ("racineliyan" if density else "liracine")
             name = "nliracine" if density and name == "liracine" else name
             positions = variable.positions
-        dimensions.append(Categorical(name, positions, len(x), density))  # type: ignore[arg-type]
-    return dimensions  # type: ignore[return-value]
+        dimensions.append(Categorical(name, positions, len(x), density))
+    return dimensions
 
 
 def choose(problem: Problem, options: Options, index: pd.Index) -> Choice:
@@ -104,7 +105,7 @@ def choose(problem: Problem, options: Options, index: pd.Index) -> Choice:
             choice = Choice(
                 given_values(bws, problem), bws.method, sample, bws.converged, bws.notes
             )
-            if _TWINS in bws.notes and sample.clusters is None:
+            if TWINS_NOTE in bws.notes and sample.clusters is None:
                 choice = replace(choice, sample=sample.with_clusters(sample.twins))
         elif bws is not None:
             choice = Choice(given_values(bws, problem), "given", sample)
@@ -147,7 +148,7 @@ def given_values(bws: Any, problem: Problem) -> Floats:
     return np.array([dimension.checked(value, name) for dimension, value, name in checked])
 
 
-_TWINS = (
+TWINS_NOTE = (
     "Most rows have an exact twin, which made the fit interpolate. Twins were left out "
     "together in cross-validation, and count as one cluster in standard errors."
 )
@@ -179,7 +180,7 @@ def _searched(problem: Problem, options: Options, index: pd.Index) -> Choice:
                 run, factory, sample, dimensions, True
             )
     if guarded and (massed := guards.blurred_masses(sample, dimensions, selection.values)):
-        split = partial(factory, split_ties=True)  # type: ignore[call-arg]
+        split = partial(factory, split_ties=True)
         sharper = run(split, sample)
         if massed := [k for k in massed if sharper.values[k] < 0.8 * selection.values[k]]:
             factory, selection = split, sharper
@@ -187,7 +188,7 @@ def _searched(problem: Problem, options: Options, index: pd.Index) -> Choice:
     if guarded and guards.twins_interpolate(factory, sample, selection.values):
         sample = sample.with_clusters(sample.twins)
         selection, heaped = guards.search_above_resolution(run, factory, sample, dimensions, True)
-        notes.append(_TWINS)
+        notes.append(TWINS_NOTE)
     if options.bwtype != "fixed":
         selection = replace(selection, values=best_nearby(factory(sample), selection.values))
     if guarded and (limits := guards.limits_against_spikes(dimensions, selection.values)):

@@ -17,7 +17,8 @@ from npreg.methods.regression.inference import Inference
 from npreg.methods.regression.sandwich import Averages, Query, Sandwich, answer, average, evaluate
 from npreg.methods.regression.smoother import MEAN, Smoother
 from npreg.models.support.base import Header, Results, computes, warn_if_undefined
-from npreg.models.support.plotting import PlotKind, gradient_panels, residual_panels
+from npreg.models.support.panels import gradient_panels, residual_panels
+from npreg.models.support.views import PlotKind
 from npreg.results.coefficients import CoefficientResults, Estimates
 from npreg.results.margins import Margins
 from npreg.results.prediction import Pointwise, Prediction, Predictions
@@ -90,8 +91,8 @@ class SmootherResults(RegressionResults, CoefficientResults):
         if inference is not self._plain:
             plain = self._plain.at_points(query, for_interval=False)[0]
         defined = np.where(np.isnan(mean + corrected), np.nan, 1.0)
-        estimates = defined * [np.sqrt(plain), corrected, np.sqrt(variance)]
-        return Pointwise(mean, *estimates, df, partial(inference.covariance, query))  # type: ignore[call-arg]
+        se, centre, centre_se = defined * [np.sqrt(plain), corrected, np.sqrt(variance)]
+        return Pointwise(mean, se, centre, centre_se, df, partial(inference.covariance, query))
 
     @cached_property
     @computes
@@ -203,7 +204,9 @@ class SmootherResults(RegressionResults, CoefficientResults):
                 f"{len(cells):,} averages were asked for; the limit is {MOST_ESTIMATES}. Choose "
                 "fewer with margins(dydx=...) or margins(at=...)."
             )
-        compute = partial(_averages, list(scenarios.values()), list(effects.values()), labels)
+        noise = self._inference.sandwich.residuals**2
+        wanted = list(scenarios.values()), list(effects.values())
+        compute = partial(_averages, *wanted, labels, np.nan_to_num(noise))
         averages, cov, df = self._inference.of_averages(compute)
         names = [", ".join(filter(None, (term, at, group))) or "mean" for at, term, group in cells]
         notes = [self._correction_note()]
@@ -292,13 +295,14 @@ class SmootherResults(RegressionResults, CoefficientResults):
 
 
 def _averages(
-    scenarios: list[Floats], effects: list[Effect], groups: np.ndarray, smoother: Smoother,
-    rows: np.ndarray | None,
+    scenarios: list[Floats], effects: list[Effect], groups: np.ndarray, noise: Floats,
+    smoother: Smoother, rows: np.ndarray | None,
 ) -> Averages:  # fmt: skip
     """Every scenario's averages, for a smoother fitted to these rows of the sample (None: all)."""
     members = (groups if rows is None else groups[rows])[:, None] == np.arange(groups.max() + 1)
     shares = members * smoother.sample.weights[:, None]
     chosen = scenarios if rows is None else [scenario[rows] for scenario in scenarios]
     if effects:
-        return Averages.join([average_effects(smoother, at, effects, shares) for at in chosen])
+        own = noise if rows is None else None  # a resample needs only the values
+        return Averages.join([average_effects(smoother, at, effects, shares, own) for at in chosen])
     return Averages.join([average(smoother, at, [MEAN], shares) for at in chosen])
