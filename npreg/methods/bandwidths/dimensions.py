@@ -55,6 +55,12 @@ class Continuous:
         self.differentiable, self.kinked = family != "uniform", self.profile.compact
         self.kernel_sd = math.sqrt(profiles.moment(profiles.kernel_profile(family), 2))
 
+    def cumulate(self) -> None:
+        """Put it in a distribution function. An outcome's integrated kernel has no jumps."""
+        self.cumulated = True
+        if self.density and type(self) is Continuous:
+            self.differentiable, self.kinked = True, False
+
     def axis(self, value: float, operator: str = "normal") -> Smooth:
         unit = value if self.density else min(value * self.kernel_sd, self.sd)
         return Smooth(profiles.OPERATORS[operator](self.profile), value, unit)

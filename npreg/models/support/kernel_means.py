@@ -70,8 +70,8 @@ def outcome_problem(
     _check_outcomes(estimator, blocks[0], cumulated)
     _set_bounds(blocks[0], dimensions, options)
     for dimension in dimensions:
-        if isinstance(dimension, Continuous):
-            dimension.cumulated = cumulated
+        if cumulated and isinstance(dimension, Continuous):
+            dimension.cumulate()
     joint, y = reduce(Block.joined, blocks), dataset.response.values
     # The guard against repeated rows looks for a response, whose units must not matter to it.
     sample = make_sample(dataset, joint.variables, joint.values, y / np.ptp(y, axis=0))
