@@ -106,3 +106,14 @@ def test_kernel_sums_equal_the_oracle(seed):
     matrix = oracle.kernel_matrix(data, data, bws, **kernels)
     found = npksum("~ x + z + g + o", data, leave_one_out=True, **options)
     assert_allclose(found, matrix.sum(axis=1) - matrix.diagonal(), atol=1e-12)
+
+
+@pytest.mark.parametrize(("variables", "options"), [(4, {}), (2, {"ckertype": "epanechnikov"})])
+def test_a_search_by_the_direct_route_on_many_rows_ends_at_a_minimum(variables, options):
+    rng = np.random.default_rng(0)
+    data = {f"x{k}": rng.uniform(size=1500) for k in range(variables)}
+    data["y"] = np.sin(6 * sum(data.values()) / variables) + rng.normal(0, 0.2, 1500)
+    fit = npreg("y ~ .", data, **options)
+    for factor in 0.9, 1.1:
+        moved = npreg("y ~ .", data, bws=factor * fit.bandwidth.values, **options)
+        assert moved.criterion() > fit.criterion()

@@ -220,7 +220,8 @@ def _descend_all(surface: Surface, starts: list[Optimum]) -> list[Optimum]:
 def _probe(surface: Surface, optima: list[Optimum], thorough: bool) -> list[Optimum]:
     """Move one variable of the best optimum at a time, to its ends and across its range."""
     steps = [-7, -3, -2, -1, 0, 1, 2.5, 30] if thorough else [-2.5, 0, 30]
-    steps += [-30] * (surface.seconds < _STUBBORN_SECONDS)  # λ = 0 can have a basin of its own
+    if surface.seconds < _STUBBORN_SECONDS:
+        steps.append(-30)  # λ = 0 can have a basin of its own
     lines = np.array([surface.start(2.0**step) for step in steps])
     for _ in range(4):
         best, starts = optima[0], []
