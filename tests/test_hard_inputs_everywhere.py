@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from statsmodels.datasets import fair
 
-from npreg import crs, npcdens, npcdist, npindex, npplreg, npqreg, npreg, npscoef, npudist
+from npreg import crs, npcdens, npcdist, npindex, npplreg, npqreg, npreg, npscoef, npudens, npudist
 
 i = np.arange(1, 41)
 B = pd.DataFrame({"x": i / 10, "z": np.cos(3 * i), "g": np.resize(list("abc"), 40)})
@@ -174,3 +174,18 @@ def test_a_search_starts_over_where_more_rows_spoil_the_subsamples_optima():
     y = np.sin(1.5 * x[:, 0]) + np.cos(x[:, 1]) / 2 + 0.3 * g + rng.normal(0, 0.5, 1000)
     fit = npcdens("y ~ x + C(g)", {"y": y, "x": x[:, 0], "g": g}, ckerorder=4)
     assert np.isfinite(fit.criterion())
+
+
+def test_a_mass_at_zero_does_not_spike_a_density():
+    data = {"y": np.random.default_rng(0).uniform(-1, 1, 600).clip(0)}
+    fit = npudens("~ y", data)
+    assert_allclose(
+        fit.fittedvalues, npudens("~ y", data, bwmethod="normal-reference").fittedvalues
+    )
+    assert "y is heaped" in fit.bandwidth.notes[0]
+
+
+def test_collinear_resamples_of_a_spline_give_an_error_of_the_right_order():
+    few = B[:8].assign(z=[0, 0, 0, 0, 1, 1, 1, 1.0], v=[0, 0, 0, 1, 1, 1, 1, 1.0])
+    fit = partial(crs, "y ~ x + z + v", few, degree=1, segments=1, basis="additive")
+    assert 0.2 < fit(cov_type="bootstrap", bootstrap="pairs").bse["x"] / fit().bse["x"] < 5

@@ -21,6 +21,17 @@ def _half_gap(dimension: Continuous) -> float:
     return dimension.resolution / 2 / dimension.kernel_sd
 
 
+def _rule(sample: Sample, dimensions: Sequence[Dimension], k: int) -> float:
+    return dimensions[k].start(sample.effective_size ** (-1 / rate(dimensions)))
+
+
+def _has_mass(sample: Sample, k: int) -> bool:
+    """Whether one value of a variable holds five rows and a tenth of the weight."""
+    codes = sample.x.distinct(k)[1]
+    masses = np.bincount(codes, sample.weights)[np.bincount(codes) >= 5]
+    return bool(masses.max(initial=0) >= len(sample) / 10)
+
+
 def reaching_neighbours(sample: Sample, dimensions: Sequence[Dimension], values: Floats) -> Floats:
     """Bandwidths raised, if most rows stand alone, until a fit no longer runs through them."""
     if sample.x.labels.max() < len(sample) / 2:
@@ -41,7 +52,9 @@ def search_above_resolution(
     for k, dimension in enumerate(dimensions):
         if type(dimension) is Continuous and dimension.density and not dimension.cumulated:
             lowest, highest = dimension.limits()
-            limits[k] = max(lowest, _half_gap(dimension)), highest
+            # A point mass rewards ever smaller h, where passes are slow and nothing is learnt.
+            spiked = _rule(sample, dimensions, k) / 8 if guarded and _has_mass(sample, k) else 0.0
+            limits[k] = max(lowest, _half_gap(dimension), spiked), highest
     while True:
         selection = search(factory, sample, limits=limits)
         stuck = [k for k in limits if k not in heaped and selection.values[k] < 1.01 * limits[k][0]]
@@ -49,8 +62,7 @@ def search_above_resolution(
             return selection, sorted(heaped)
         heaped += stuck
         for k in stuck:
-            rule = dimensions[k].start(sample.effective_size ** (-1 / rate(dimensions)))
-            rule = max(rule, limits[k][0])
+            rule = max(_rule(sample, dimensions, k), limits[k][0])
             limits[k] = (rule, rule) if guarded else dimensions[k].limits()
 
 
@@ -63,12 +75,10 @@ def blurred_masses(sample: Sample, dimensions: Sequence[Dimension], values: Floa
     found = []
     for k, dimension in enumerate(dimensions):
         if isinstance(dimension, Continuous) and dimension.cumulated:
-            codes = sample.x.distinct(k)[1]
-            masses = np.bincount(codes, sample.weights)[np.bincount(codes) >= 5]
             wide = values[k] > (
                 1 if isinstance(dimension, Neighbours) else _half_gap(dimension) / 2
             )
-            if wide and masses.max(initial=0) >= len(sample) / 10:
+            if wide and _has_mass(sample, k):
                 found.append(k)
     return found
 

@@ -123,7 +123,8 @@ def search(
     if not len(full.free):
         return Selection(full.ranges[:, 0], True)
     if start is not None:
-        best = _descend(full, full.point(start), _TIGHT)
+        tolerance = _loose(full) if parallel.current().rough else _TIGHT
+        best = _descend(full, full.point(start), tolerance)
         return Selection(full.values(best.point), best.converged)
 
     rng, sizes = np.random.default_rng(seed), _subsample_sizes(len(sample))

@@ -184,7 +184,8 @@ class CellEquations:
         mass = np.where(sums.values[:, :1] > 0, sums.values[:, :1], np.nan)
         equations = np.nan_to_num(sums.values / mass) + _POOLING * self.pooled
         matrices = equations[:, 1 + size :].reshape(-1, size, size)
-        # A resample may hold no row under some function; its coefficient is then 0.
+        # A resample may be collinear, or hold no row under a function: its coefficient is then 0.
+        matrices[:, range(size), range(size)] *= 1 + 1e-14
         unused = np.flatnonzero(self.pooled[1 + size :: size + 1] == 0)
         matrices[:, unused, unused] = 1.0
         inverses = np.linalg.inv(matrices) / mass[:, :, None]
