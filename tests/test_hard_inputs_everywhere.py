@@ -179,9 +179,8 @@ def test_a_search_starts_over_where_more_rows_spoil_the_subsamples_optima():
 def test_a_mass_at_zero_does_not_spike_a_density():
     data = {"y": np.random.default_rng(0).uniform(-1, 1, 600).clip(0)}
     fit = npudens("~ y", data)
-    assert_allclose(
-        fit.fittedvalues, npudens("~ y", data, bwmethod="normal-reference").fittedvalues
-    )
+    rule = 1.059224 * np.unique(data["y"]).std(ddof=1) * 600**-0.2
+    assert fit.bandwidth.values["y"] == pytest.approx(rule)
     assert "y is heaped" in fit.bandwidth.notes[0]
 
 

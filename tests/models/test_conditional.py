@@ -38,6 +38,7 @@ def test_errors_from_squared_kernels_equal_those_from_pairs(estimator, monkeypat
     fit = estimator(MODEL, DATA, bws=BWS, weights="w")
     by_pairs = fit.get_prediction(NEW).summary_frame().filter(like="_se")
     monkeypatch.setattr(density_inference, "_BLOCK_PAIRS", 1)
+    monkeypatch.setattr(density_inference, "_FEW_PAIRS", 1)
     by_sums = fit.get_prediction(NEW).summary_frame().filter(like="_se")
     fitted = estimator.__name__ not in ("npudens", "npcdens")  # the squared integral is a fit
     np.testing.assert_allclose(by_sums, by_pairs, rtol=1e-4 if fitted else 1e-8)

@@ -61,6 +61,7 @@ def test_errors_from_squared_kernels_equal_those_from_pairs(estimator, kernel, o
     fit = estimator("~ y + o", DATA, bws=[0.4, 0.2], weights="w", ckertype=kernel, ckerorder=order)
     by_pairs = fit.get_prediction(NEW).summary_frame().filter(like="_se")
     monkeypatch.setattr(density_inference, "_BLOCK_PAIRS", 1)
+    monkeypatch.setattr(density_inference, "_FEW_PAIRS", 1)
     by_sums = fit.get_prediction(NEW).summary_frame().filter(like="_se")
     fitted = estimator.__name__ not in ("npudens", "npcdens")  # the squared integral is a fit
     np.testing.assert_allclose(by_sums, by_pairs, rtol=1e-4 if fitted else 1e-8)

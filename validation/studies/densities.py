@@ -1,6 +1,6 @@
 """Coverage of the density family's default 95% intervals, with cross-validated bandwidths.
 
-python -m validation.studies.densities [--samples 100] [--rows 500] [NAME ...]
+python -m validation.studies.densities [--samples 300] [--rows 500] [NAME ...]
 """
 
 import argparse
@@ -162,7 +162,7 @@ def study(design, samples, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--samples", type=int, default=100)
+    parser.add_argument("--samples", type=int, default=300)
     parser.add_argument("--rows", type=int, default=500)
     asked = parser.parse_args()
     chosen = [design for design in DESIGNS if not asked.names or design.__name__ in asked.names]

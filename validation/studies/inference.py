@@ -305,7 +305,7 @@ def show(title, table, reps, digits=2):
 
 
 if __name__ == "__main__":
-    parts = {coverage: 200, tests: 500, rate: 40, textbook: 1000}
+    parts = {coverage: 500, tests: 1000, rate: 40, textbook: 1000}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--reps", type=int)

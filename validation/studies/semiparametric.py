@@ -1,6 +1,6 @@
 """Coverage of 95% intervals in the semiparametric models and the regression splines.
 
-    python -m validation.studies.semiparametric [--replications 200] [--design NAME ...]
+    python -m validation.studies.semiparametric [--replications 500] [--design NAME ...]
 
 Every fit is the default call on 500 rows, search included. Exits with an error if an interval
 for a coefficient or an average effect covers outside 92-98%.
@@ -133,7 +133,7 @@ def study(name, replications):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replications", type=int, default=200)
+    parser.add_argument("--replications", type=int, default=500)
     parser.add_argument("--design", nargs="+", choices=DESIGNS, default=list(DESIGNS))
     arguments, missed = parser.parse_args(), []
     for name in arguments.design:

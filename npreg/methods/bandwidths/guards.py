@@ -22,7 +22,11 @@ def _half_gap(dimension: Continuous) -> float:
 
 
 def _rule(sample: Sample, dimensions: Sequence[Dimension], k: int) -> float:
-    return dimensions[k].start(sample.effective_size ** (-1 / rate(dimensions)))
+    """The reference bandwidth. A mass among many values counts once, or the scale would be 0."""
+    dimension, values = dimensions[k], sample.x.distinct(k)[0]
+    if isinstance(dimension, Continuous) and len(values) > 20 and _has_mass(sample, k):
+        dimension = Continuous(values, None, dimension.family, dimension.order, density=True)
+    return dimension.start(sample.effective_size ** (-1 / rate(dimensions)))
 
 
 def _has_mass(sample: Sample, k: int) -> bool:

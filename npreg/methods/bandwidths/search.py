@@ -20,6 +20,7 @@ from npreg.common import Floats
 from npreg.engine import parallel
 from npreg.engine.sums import MOST_SECONDS, TooMuchWork, too_much_work
 from npreg.methods.bandwidths.criterion import Criterion, CriterionFactory
+from npreg.methods.bandwidths.dimensions import Categorical
 from npreg.methods.sample import Sample
 
 _SCAN_ROWS = 600
@@ -221,9 +222,10 @@ def _descend_all(surface: Surface, starts: list[Optimum]) -> list[Optimum]:
 def _probe(surface: Surface, optima: list[Optimum], thorough: bool) -> list[Optimum]:
     """Move one variable of the best optimum at a time, to its ends and across its range."""
     steps = [-7, -3, -2, -1, 0, 1, 2.5, 30] if thorough else [-2.5, 0, 30]
-    if surface.seconds < _STUBBORN_SECONDS:
-        steps.append(-30)  # λ = 0 can have a basin of its own
     lines = np.array([surface.start(2.0**step) for step in steps])
+    if surface.seconds < _STUBBORN_SECONDS:  # λ = 0 can have a basin of its own
+        factors = [isinstance(parameter, Categorical) for parameter in surface.parameters]
+        lines = np.vstack([lines, np.where(factors, surface.low, lines[0])])
     for _ in range(4):
         best, starts = optima[0], []
         for k in surface.free:

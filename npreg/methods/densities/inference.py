@@ -30,7 +30,7 @@ from npreg.methods.resampling import Resampler, draw_covariance
 Estimator = KernelMean | KernelQuantile
 
 MOST_PAIRS = 10**10
-_BLOCK_PAIRS = 2**22
+_BLOCK_PAIRS, _FEW_PAIRS = 2**22, 2**17
 _BOOTSTRAP_ROWS = 4096
 
 
@@ -88,7 +88,7 @@ class Variances:
             draws = (self._draws(part) for part in _split(rows, _BOOTSTRAP_ROWS))
             variances = (np.ma.masked_invalid(each).var(axis=0, ddof=1) for each in draws)
             return np.concatenate([each.filled(np.nan) for each in variances])
-        many = len(rows) * len(self.estimator.sample) > _BLOCK_PAIRS
+        many = len(rows) * len(self.estimator.sample) > _FEW_PAIRS
         if many and self.axis is None and _has_squared_form(self._mean):
             squares = _squared_influence(self.estimator, rows)
         else:
