@@ -48,7 +48,9 @@ def four_searches(name, right, response, data, rows, **more):
 
 
 def with_factor(rows):
-    return four_searches("two variables and a factor", "x1 + x2 + g", "y", smooth, rows)
+    return four_searches(
+        "two variables and a factor", "x1 + x2 + g", "y", smooth, rows, np_rows=5_000
+    )
 
 
 CASES = [
@@ -71,7 +73,7 @@ CASES = [
         f"y ~ {SIX}",
         partial(smooth, continuous=6),
         20_000,
-        np_rows=700,
+        np_rows=1_000,
     ),
     Case("Epanechnikov kernel", "npreg", "y ~ x1 + g", smooth, 1_000, {"ckertype": "epanechnikov"}),
     Case("nearest neighbours", "npreg", "y ~ x1 + g", smooth, 1_000, {"bwtype": "generalized_nn"}),
