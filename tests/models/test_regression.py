@@ -117,3 +117,13 @@ def test_a_search_by_the_direct_route_on_many_rows_ends_at_a_minimum(variables, 
     for factor in 0.9, 1.1:
         moved = npreg("y ~ .", data, bws=factor * fit.bandwidth.values, **options)
         assert moved.criterion() > fit.criterion()
+
+
+def test_a_search_that_ends_against_lambda_zero_converges():
+    rng = np.random.default_rng(7)
+    x, g = rng.normal(size=(2000, 2)), rng.integers(0, 3, 2000)
+    y = np.sin(1.5 * x[:, 0]) + np.cos(x[:, 1]) / 2 + 0.3 * g + rng.normal(0, 0.5, 2000)
+    data = {"y": y, "a": x[:, 0], "b": x[:, 1], "g": g}
+    fit = npreg("y ~ a + b + C(g)", data, regtype="ll")
+    assert fit.bandwidth.values["C(g)"] < 1e-8
+    assert fit.criterion() < 0.26076206  # np stops at 0.2607626, and a stalled descent at ...207

@@ -16,7 +16,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.optimize import minimize
 
-from npreg.common import Floats
+from npreg.common import Bools, Floats
 from npreg.engine import parallel
 from npreg.engine.sums import MOST_SECONDS, TooMuchWork, too_much_work
 from npreg.methods.bandwidths.criterion import Criterion, CriterionFactory
@@ -103,8 +103,10 @@ class Surface:
 
     def steepest(self, point: Floats, slope: Floats) -> float:
         """The largest slope down which there is room to move."""
-        room = np.where(slope > 0, point - self.low, self.high - point)
-        return float(np.abs(slope[room > 1e-9]).max(initial=0.0))
+        return float(np.abs(slope[~self.blocked(point, slope)]).max(initial=0.0))
+
+    def blocked(self, point: Floats, slope: Floats) -> Bools:
+        return np.where(slope > 0, point - self.low, self.high - point) <= 1e-9
 
     def unit(self, loss: float) -> float:
         return self.criterion.unit(loss) or 1.0
@@ -282,10 +284,15 @@ def _descend(surface: Surface, point: Floats, tolerance: float, step: float = 0.
         return best
     scale = step / steepest
 
+    def scaled(trial: Floats, slope: Floats) -> Floats:
+        # Against λ = 0 a slope can be huge, and its changes would pass for curvature.
+        slope = scale * slope
+        return np.where(surface.blocked(trial, slope), np.clip(slope, -step, step), slope)
+
     def objective(trial: Floats) -> tuple[float, Floats]:
         nonlocal best
         if (trial == point).all():
-            return 0.0, scale * first_slope
+            return 0.0, scaled(point, first_slope)
         if np.abs(trial - best.point).max() < math.sqrt(tolerance) / 2:
             raise StopIteration  # a step this short cannot gain the tolerance
         loss, gradient = surface.evaluate(trial)
@@ -293,7 +300,7 @@ def _descend(surface: Surface, point: Floats, tolerance: float, step: float = 0.
             best = Optimum(loss, trial.copy())
         if loss == math.inf:  # a wall that the line search can back away from
             return step, (trial - best.point) * 10
-        return scale * (loss - first_loss), scale * gradient()
+        return scale * (loss - first_loss), scaled(trial, gradient())
 
     least_gain = scale * tolerance * surface.unit(first_loss)
     options = {"ftol": least_gain, "gtol": least_gain, "maxfun": 300, "maxls": 8, "maxcor": 20}
