@@ -61,6 +61,8 @@ def read_column(raw: Any, name: str) -> Column:
         return cells.to_numpy(float, na_value=np.nan)
     if dtype.kind in "mM":
         return Coded(*pd.factorize(pd.array(cells)))
+    if isinstance(dtype, np.dtype):
+        cells = np.asarray(cells)
     if dtype.kind == "O" and not issubclass(dtype.type, str):
         cells = np.asarray(cells, dtype=object)
         held = pd.api.types.infer_dtype(cells, skipna=True)
