@@ -42,7 +42,7 @@ current = _settings.get
 _native_pools = cache(ThreadpoolController)
 
 # glibc keeps freed memory up to twice the largest block yet freed, to at most 32 MiB (mallopt(3)).
-# Without this one, each pass gets its arrays afresh from the system, which doubles a search's time.
+# Without this one, each pass gets its arrays afresh from the system, at up to twice the time.
 np.empty(31 * 2**20, np.uint8)
 
 

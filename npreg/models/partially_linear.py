@@ -10,12 +10,13 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from npreg.common import Floats, check_choice
+from npreg.common import check_choice
 from npreg.data import Dataset, build_dataset
+from npreg.engine.axes import Axis
 from npreg.methods.bandwidths.dimensions import product_kernel
 from npreg.methods.bandwidths.guards import reaching_neighbours
 from npreg.methods.regression.correction import corrected_smoother
-from npreg.methods.regression.smoother import local_size, weights_cancel
+from npreg.methods.regression.smoother import local_size
 from npreg.methods.semiparametric.partially_linear import CorrectedPartiallyLinear, PartiallyLinear
 from npreg.models.support.base import computes
 from npreg.models.support.local import local_columns, local_degree, local_problem
@@ -84,8 +85,10 @@ def npplreg(
 
     def select(problem: Problem, bws: Any) -> Choice:
         choice = choose(problem, replace(checked, bws=bws), dataset.index)
+        if not guarded:
+            return choice
         raised = reaching_neighbours(choice.sample, problem.dimensions, choice.values)
-        if guarded and (raised > choice.values).any():
+        if (raised > choice.values).any():
             return replace(choice, values=raised, notes=(*choice.notes, _RAISED))
         return choice
 
@@ -168,10 +171,13 @@ class PartiallyLinearResults(SemiparametricResults):
         )
 
     @cached_property
+    def _kernels(self) -> list[list[Axis]]:
+        return [product_kernel(p.dimensions, c.values) for p, c in self._regressions.values()]
+
+    @cached_property
     def smoother(self) -> PartiallyLinear:
-        kernels = [product_kernel(p.dimensions, c.values) for p, c in self._regressions.values()]
         columns = local_columns(self.dataset.parts[0], self.options)
-        return PartiallyLinear(self._joint_sample, self.layout, kernels, columns)
+        return PartiallyLinear(self._joint_sample, self.layout, self._kernels, columns)
 
     @cached_property
     def corrected(self) -> CorrectedPartiallyLinear:
@@ -213,13 +219,6 @@ class PartiallyLinearResults(SemiparametricResults):
         biased = np.abs(fit.mismatch) > _MOST_MISMATCH * errors + rounding
         # A fit that runs through y leaves β̂ near 0, and the estimate of its bias with it.
         return bool(biased.any()) or fit.retained < 0.5
-
-    def _defined(self, rows: Floats, values: Floats) -> Floats:
-        if self.options.ckerorder == 2:
-            return values
-        z = self._smoothed(rows)
-        cancel = [weights_cancel(self.sample, kernel, z) for kernel in self.smoother.kernels]
-        return np.where(np.any(cancel, axis=0), np.nan, values)
 
     def _notes(self) -> list[str]:
         biased = (

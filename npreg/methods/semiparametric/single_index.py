@@ -112,12 +112,18 @@ class SingleIndex:
         columns = polynomial_columns([0], int(not dimension.differentiable))
         return LocalSmoother(sample, [dimension.axis(bandwidth)], columns)
 
+    def _at_sample(self, link: LocalSmoother) -> tuple[Floats, Floats]:
+        """m̂ and m̂′ at each row, and the standardised x − Ê[x|v]."""
+        x, local = self._free[0], link.at(link.sample.x.rows, [MEAN, _SLOPE])
+        return local.values, x - applied(local, x)[:, 0]
+
     @cached_property
     def _local(self) -> tuple[Floats, Floats]:
-        """m̂′ at each row, and the standardised x − Ê[x|v]."""
-        x, index = self._free[0], self._plain_link.sample.x.rows
-        local = self._sloped(self.bandwidth).at(index, [MEAN, _SLOPE])
-        return local.values[:, 1:], x - applied(local, x)[:, 0]
+        return self._at_sample(self._sloped(self.bandwidth))
+
+    @cached_property
+    def _steady_local(self) -> tuple[Floats, Floats]:
+        return self._at_sample(self._steady_link)
 
     @property
     def unidentified(self) -> Bools:
@@ -129,9 +135,8 @@ class SingleIndex:
     @cached_property
     def _bread(self) -> Floats:
         """The inverse of Σ w·d·d′ for d = ∂m̂/∂β, so that β adds its size to the fit's trace."""
-        x, index = self._free[0], self._plain_link.sample.x.rows
-        steady = self._steady_link.at(index, [MEAN, _SLOPE])
-        moves = steady.values[:, 1:] * (x - applied(steady, x)[:, 0])
+        values, unexplained = self._steady_local
+        moves = values[:, 1:] * unexplained
         products = moves.T @ (moves * self.sample.weights[:, None])
         return np.linalg.pinv(products, hermitian=True).astype(float)
 
@@ -142,9 +147,8 @@ class SingleIndex:
         Noise in m̂′ adds to the variance of the score but not to the criterion's curvature, so
         the curvature takes one of its two slopes from a smoother fit.
         """
-        (slope, unexplained), index = self._local, self._plain_link.sample.x.rows
-        fitted, steady = evaluate(self._steady_link, index, [MEAN, _SLOPE]).T
-        scores = slope * unexplained * self.sample.weights[:, None]
+        (values, unexplained), (fitted, steady) = self._local, self._steady_local[0].T
+        scores = values[:, 1:] * unexplained * self.sample.weights[:, None]
         if self.method == "kleinspady":
             scores /= np.maximum(fitted * (1 - fitted), 1 / len(fitted))[:, None]
         curvature = scores.T @ (steady[:, None] * unexplained)

@@ -224,9 +224,14 @@ class KernelResults(Results):
     def _defined(self, rows: Floats, values: Floats) -> Floats:
         if self.options.ckerorder == 2:
             return values
-        return np.where(
-            weights_cancel(self.sample, self.kernel, self._smoothed(rows)), np.nan, values
-        )
+        z = self._smoothed(rows)
+        cancel = [weights_cancel(self.sample, kernel, z) for kernel in self._kernels]
+        return np.where(np.any(cancel, axis=0), np.nan, values)
+
+    @property
+    def _kernels(self) -> list[list[Axis]]:
+        """Every kernel that enters the estimate."""
+        return [self.kernel]
 
     def _smoothed(self, rows: Floats) -> Floats:
         """What the kernel sees of these rows."""
