@@ -102,7 +102,7 @@ def npplreg(
         linear = linear_part(dataset).values @ fit.smoother.coefficients
         problem = replace(fit.problem, sample=replace(fit.sample, y=fit.sample.y - linear[:, None]))
         shared = select(problem, None)
-        notes = (*shared.notes, _SHARED)
+        notes = (*dict.fromkeys(fit.choice.notes + shared.notes), _SHARED)
         choices = [replace(shared, sample=choice.sample, notes=notes) for choice in choices]
         fit = PartiallyLinearResults(dataset, checked, problems, choices)
     return fit
