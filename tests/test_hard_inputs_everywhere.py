@@ -188,3 +188,9 @@ def test_collinear_resamples_of_a_spline_give_an_error_of_the_right_order():
     few = B[:8].assign(z=[0, 0, 0, 0, 1, 1, 1, 1.0], v=[0, 0, 0, 1, 1, 1, 1, 1.0])
     fit = partial(crs, "y ~ x + z + v", few, degree=1, segments=1, basis="additive")
     assert 0.2 < fit(cov_type="bootstrap", bootstrap="pairs").bse["x"] / fit().bse["x"] < 5
+
+
+def test_a_mass_at_zero_does_not_blur_an_adaptive_distribution():
+    y = np.random.default_rng(0).normal(size=300).clip(0)
+    found = npudist("~ y", {"y": y}, bwtype="adaptive_nn").predict({"y": [-0.2, 0.3]})
+    assert_allclose(found, [0, (y <= 0.3).mean()], atol=0.01)
