@@ -1,5 +1,6 @@
 """Nonparametric econometrics on continuous and categorical data."""
 
+from npreg.common import DoubtfulResultWarning
 from npreg.models.conditional import npcdens, npcdist
 from npreg.models.density import npudens
 from npreg.models.distribution import npudist
@@ -19,6 +20,7 @@ from npreg.results.bandwidth import Bandwidth
 
 __all__ = [
     "Bandwidth",
+    "DoubtfulResultWarning",
     "crs",
     "kernel_properties",
     "krr_impute",

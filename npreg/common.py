@@ -1,6 +1,8 @@
-"""Array types and option checks that every layer uses."""
+"""Array types, option checks and warnings that every layer uses."""
 
 import difflib
+import inspect
+import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -12,6 +14,18 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Kind = Literal["continuous", "unordered", "ordered"]
+
+
+class DoubtfulResultWarning(UserWarning):
+    """Something in the data or the model that makes a result doubtful. Summaries repeat it."""
+
+
+def warn(message: str) -> None:
+    """Raise a `DoubtfulResultWarning` at the caller's own line."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("npreg", "functools"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DoubtfulResultWarning, stacklevel=level)
 
 
 def suggestion(word: object, valid: Iterable[object]) -> str:

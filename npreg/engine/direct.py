@@ -16,10 +16,13 @@ from npreg.engine.points import Points, heap
 from npreg.engine.profiles import Profile
 
 Groups = tuple[Ints, Ints]
-"""Labels of the sources and of the targets; a target ignores sources with its own label."""
+"""Labels [row, grouping] of the sources and of the targets.
+
+A target ignores each source that shares its label in any grouping.
+"""
 
 _TASK_SECONDS = 0.05  # short enough for Ctrl-C and a progress bar
-_NO_ROWS, _NO_GROUPS = np.empty((0, 0)), np.empty(0)
+_NO_ROWS = np.empty((0, 0))
 
 
 def cutoff() -> float:
@@ -155,7 +158,7 @@ def _side(kernel: Kernel, points: Points, which: str, groups: Ints | None) -> lo
         if local := getattr(axis, which, None):
             stretch = stretch if len(stretch) else np.ones_like(points.rows)
             stretch[:, d] = local(points.ordered[:, d])
-    labels = _NO_GROUPS if groups is None else groups[points.order].astype(float)
+    labels = _NO_ROWS if groups is None else groups.take(points.order, axis=0).astype(float)
     return loop.Side(points.ordered, stretch, labels)
 
 

@@ -50,7 +50,7 @@ _EXP2 = (*_EXP2[:-1], 1.0)
 
 
 class Side(NamedTuple):
-    """Sources or targets in spatial order. `stretch` and `groups` have no rows if unused."""
+    """Sources or targets in spatial order. `stretch` and `groups` are 0 × 0 if unused."""
 
     rows: Floats
     stretch: Floats
@@ -238,7 +238,8 @@ def _load_tile(
     """Fill the lanes with coordinates, h, 1/h and groups; spare lanes repeat the last target."""
     for lane in range(LANES):
         i = min(first + lane, len(targets.rows) - 1)
-        tile[3, 0, lane] = targets.groups[i] if len(targets.groups) else 0.0
+        for g in range(targets.groups.shape[1]):
+            tile[3, g, lane] = targets.groups[i, g]
         for d in range(len(axes)):
             axis, x = axes[d], targets.rows[i, d]
             bandwidth = axis.bandwidth * (targets.stretch[i, d] if len(targets.stretch) else 1.0)
@@ -267,7 +268,8 @@ def sweep(
     for d in range(n_axes):
         levels += axes[d].levels
         general |= axes[d].kind == GENERAL
-    tile, tables = aligned_zeros(4, n_axes, LANES), aligned_zeros(2, levels, LANES)
+    groupings = sources.groups.shape[1]
+    tile, tables = aligned_zeros(4, max(n_axes, groupings), LANES), aligned_zeros(2, levels, LANES)
     terms, slopes = aligned_zeros(1, n_terms + 2, LANES), aligned_zeros(1, n_axes, LANES)
     # The spare row keeps buffers from lying exactly 4 KiB apart, which stalls loads.
     work, products = aligned_zeros(2, BLOCK + 1, LANES), aligned_zeros(depth + 1, BLOCK + 1, LANES)
@@ -282,7 +284,7 @@ def sweep(
             terms[0, -1, lane] = NOTHING / 2 if mode == SUMS else scales[i]
             for t in range(n_terms):
                 terms[0, t, lane] = by_target[i, t] if mode != SUMS and lane < used else 0.0
-        scale, group = load(terms, (0, n_terms + 1)), load(tile, (3, 0))
+        scale = load(terms, (0, n_terms + 1))
         stack[0], height, neediest = 1, 1, LANES // 2
         while height:
             height -= 1
@@ -302,10 +304,14 @@ def sweep(
             for start in range((node - leaves) * LEAF, end, BLOCK):
                 count = min(BLOCK, end - start)
                 for j in range(count):
-                    other = sources.groups[start + j] if len(sources.groups) else -1.0
-                    store(work, (0, j), if_less(0.0, absolute(group - other), base, NOTHING))
+                    store(work, (0, j), fill(base))
                     if general:
                         store(work, (1, j), fill(1.0))
+                for g in range(groupings):
+                    group = load(tile, (3, g))
+                    for j in range(count):
+                        apart = absolute(group - sources.groups[start + j, g])
+                        store(work, (0, j), if_less(0.0, apart, load(work, (0, j)), NOTHING))
                 for d in range(n_axes):
                     _weigh_axis(axes[d], d, sources, start, count, tile, tables, work, offsets)
                 if mode == SUMS:

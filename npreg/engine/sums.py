@@ -38,19 +38,29 @@ class Pairs:
         self.own_row_only = False
 
     @classmethod
-    def leave_out(cls, points: Points, clusters: Ints | None = None) -> Pairs:
-        """Each row against the others, less itself or its whole cluster."""
-        labels = np.arange(len(points)) if clusters is None else clusters
+    def leave_out(cls, points: Points, *groupings: Ints) -> Pairs:
+        """Each row against the others, less itself or all who share a label with it."""
+        labels = np.column_stack(groupings or [np.arange(len(points))])
         pairs = cls(points, points, (labels, labels))
-        pairs.own_row_only = clusters is None
+        pairs.own_row_only = not groupings
         return pairs
 
     @cached_property
-    def within_groups(self) -> Pairs:
+    def within_groups(self) -> list[Pairs]:
+        """The pairs that are left out, each in the first grouping that holds it.
+
+        Their last axis is that grouping's label, which takes the kernel `SAME_GROUP`.
+        """
         assert self.groups is not None
-        sources = self.sources.with_groups(self.groups[0])
-        same = self.targets is self.sources and self.groups[0] is self.groups[1]
-        return Pairs(sources, sources if same else self.targets.with_groups(self.groups[1]))
+        of_sources, of_targets = self.groups
+        same = self.targets is self.sources and of_sources is of_targets
+        parts = []
+        for k in range(of_sources.shape[1]):
+            sources = self.sources.with_groups(of_sources[:, k])
+            targets = sources if same else self.targets.with_groups(of_targets[:, k])
+            earlier = (of_sources[:, :k], of_targets[:, :k]) if k else None
+            parts.append(Pairs(sources, targets, earlier))
+        return parts
 
 
 class Sums:
@@ -77,6 +87,7 @@ class Sums:
             self._rest = DirectSums(kernel, pairs.sources, pairs.targets, pairs.groups)
             self._rest.add_up(values, terms)
             self.values, self.log_scale = self._rest.values, self._rest.log_scale
+            self.cancellation = self._rest.cancellation
             return
 
         self.values, self.log_scale = bulk.add_up(values)
@@ -95,18 +106,20 @@ class Sums:
 
     def _leave_out(self, bulk: _Merged, values: Floats) -> Floats:
         """Subtract each target's own group; return the sum of weights that cancellation spoils."""
-        own: Sums | _OwnRow
+        left_out: list[Sums] | list[_OwnRow]
         if self.pairs.own_row_only:
-            own = _OwnRow(self.pairs.sources, self.kernel, values, self.terms)
+            left_out = [_OwnRow(self.pairs.sources, self.kernel, values, self.terms)]
         else:
-            own = Sums(self.pairs.within_groups, [*self.kernel, SAME_GROUP], values, self.terms)
-        self._parts = [
-            (1, bulk, _unscale(self.values, self.log_scale)),
-            (-1, own, _unscale(own.values, own.log_scale)),
-        ]
-        self.values[:, : own.values.shape[1]] -= own.values
+            kernel = [*self.kernel, SAME_GROUP]
+            left_out = [Sums(each, kernel, values, self.terms) for each in self.pairs.within_groups]
+        self._parts = [(1, bulk, _unscale(self.values, self.log_scale))]
         self.log_scale = np.zeros(len(self.values))
-        return max(self.cancellation, own.cancellation) * np.abs(own.values[:, 0]) + 1e-250
+        spoiled = np.full(len(self.values), 1e-250)
+        for own in left_out:
+            self._parts.append((-1, own, _unscale(own.values, own.log_scale)))
+            self.values[:, : own.values.shape[1]] -= own.values
+            spoiled += max(self.cancellation, own.cancellation) * np.abs(own.values[:, 0])
+        return spoiled
 
     @property
     def absolute(self) -> Floats:

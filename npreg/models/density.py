@@ -99,6 +99,8 @@ def _with_one_bandwidth(problem: Problem, whitening: Whitening) -> Problem:
         problem,
         variables=[Variable(name, "continuous"), *factors],
         dimensions=whitening.parameters,
+        axis_names=problem.names,
+        mixed=True,
         sample=whitening.sample,
         criteria={k: partial(SharedBandwidth, c, whitening) for k, c in problem.criteria.items()},
         rules={key: partial(whitening.rule, rule) for key, rule in problem.rules.items()},
@@ -145,7 +147,12 @@ class OutcomeResults(KernelMeanResults):
                 "Only a true density can be sampled. With ckerorder above 2 the estimate can be "
                 "negative, and with bwtype='generalized_nn' it does not integrate to 1."
             )
-        return np.random.default_rng(self.options.seed if seed is None else seed)
+        return self._stream if seed is None else np.random.default_rng(seed)
+
+    @cached_property
+    def _stream(self) -> np.random.Generator:
+        """The draws of calls that give no seed: new each time, yet the same in every run."""
+        return np.random.default_rng(self.options.seed)
 
     def _header(self) -> Header:
         header = [*super()._header(), ("Log-Likelihood", self.llf)]

@@ -12,13 +12,20 @@ import pandas as pd
 
 from npreg.common import check_choice
 from npreg.data import Dataset, build_dataset
+from npreg.engine import parallel
 from npreg.engine.axes import Axis
-from npreg.methods.bandwidths.dimensions import product_kernel
-from npreg.methods.bandwidths.guards import reaching_neighbours
+from npreg.methods.bandwidths.dimensions import Continuous, product_kernel, rate
+from npreg.methods.bandwidths.findings import Code
 from npreg.methods.regression.correction import corrected_smoother
 from npreg.methods.regression.smoother import local_size
-from npreg.methods.semiparametric.partially_linear import CorrectedPartiallyLinear, PartiallyLinear
+from npreg.methods.sample import Sample
+from npreg.methods.semiparametric.partially_linear import (
+    MOST_MISMATCH,
+    CorrectedPartiallyLinear,
+    PartiallyLinear,
+)
 from npreg.models.support.base import computes
+from npreg.models.support.identification import check_not_collinear
 from npreg.models.support.local import local_columns, local_degree, local_problem
 from npreg.models.support.options import Options, SharedOptions, read_options
 from npreg.models.support.selection import (
@@ -26,26 +33,21 @@ from npreg.models.support.selection import (
     Problem,
     choose,
     describe,
+    make_choice,
+    make_sample,
 )
 from npreg.models.support.semiparametric import (
     SemiparametricResults,
     check_identified,
     coefficient_averages,
+    joint_block,
     linear_part,
 )
 from npreg.results.bandwidth import Bandwidth
 from npreg.results.coefficients import Estimates
+from npreg.results.guard_records import GuardRecord
 
-_MOST_MISMATCH = 0.4  # standard errors; a 95% interval then still covers 93%
-_SHARED = (
-    "A bandwidth for each regression would have biased the coefficients by over "
-    f"{_MOST_MISMATCH} standard errors, so all share one, cross-validated on y less the linear "
-    "part. bwmethod='cv.ls' keeps them apart."
-)
-_RAISED = (
-    "Cross-validation ran a fit through the rows, which leaves nothing to estimate β from, so a "
-    "bandwidth was raised to half the gap between values. For a time series, cluster by spans."
-)
+_MOST_ROUNDS = 5  # of searching and estimating in turn; one or two nearly always settle it
 
 
 def npplreg(
@@ -80,32 +82,81 @@ def npplreg(
     check_choice("regtype", checked.own["regtype"], (None, "lc", "ll"))
     dataset = build_dataset(formula, data, response="numeric", linear="first", **data_options)
     check_identified(dataset)
+    check_not_collinear(dataset, checked)
     problems = _problems(dataset, checked)
-    guarded = checked.bws is None and checked.bwmethod is None
-
-    def select(problem: Problem, bws: Any) -> Choice:
-        choice = choose(problem, replace(checked, bws=bws), dataset.index)
-        if not guarded:
-            return choice
-        raised = reaching_neighbours(choice.sample, problem.dimensions, choice.values)
-        if (raised > choice.values).any():
-            return replace(choice, values=raised, notes=(*choice.notes, _RAISED))
-        return choice
-
     choices = [
-        select(problem, bws)
+        choose(problem, replace(checked, bws=bws), dataset.index)
         for problem, bws in zip(problems.values(), _rows(checked.bws, list(problems)), strict=True)
     ]
-    fit = PartiallyLinearResults(dataset, checked, problems, choices)
-    fit._check_variation()
-    if guarded and fit._mismatched():
-        linear = linear_part(dataset).values @ fit.smoother.coefficients
-        problem = replace(fit.problem, sample=replace(fit.sample, y=fit.sample.y - linear[:, None]))
-        shared = select(problem, None)
-        notes = (*dict.fromkeys(fit.choice.notes + shared.notes), _SHARED)
-        choices = [replace(shared, sample=choice.sample, notes=notes) for choice in choices]
-        fit = PartiallyLinearResults(dataset, checked, problems, choices)
-    return fit
+    first = problems[dataset.response.names[0]]
+    with parallel.working(n_jobs=checked.n_jobs, progress=checked.progress):
+        fit = _robinson(dataset, checked, first, choices)
+        searched = checked.bws is None and choices[0].method in first.criteria
+        if checked.guards and searched:
+            shared = _shared_choice(dataset, checked, first, choices[0], fit)
+            if shared is not None:
+                choices = [shared, *(replace(each, values=shared.values) for each in choices[1:])]
+                fit = _robinson(dataset, checked, first, choices)
+        if names := list(compress(linear_part(dataset).names, fit.absorbed())):
+            raise ValueError(
+                f"Nothing is left of {names} once the variables right of the | are accounted "
+                "for, so the coefficients are not identified. Remove a term, or widen bws."
+            )
+        if GuardRecord(Code.SHARED_BANDWIDTH) in choices[0].guards:
+            choices[0] = replace(choices[0], searched=_less_linear_part(choices[0].searched, fit))
+    return PartiallyLinearResults(dataset, checked, problems, choices, fit)
+
+
+def _robinson(
+    dataset: Dataset, options: Options, problem: Problem, choices: list[Choice]
+) -> PartiallyLinear:
+    """The estimator at these bandwidths: those of y, then those of each column of x."""
+    block, layout = joint_block(dataset)
+    sample = make_sample(dataset, block.variables, block.values, dataset.response.values)
+    kernels = {tuple(c.values): product_kernel(problem.dimensions, c.values) for c in choices}
+    return PartiallyLinear(
+        replace(sample, clusters=choices[0].sample.clusters),
+        layout,
+        [kernels[tuple(choice.values)] for choice in choices],
+        local_columns(dataset.parts[0], options),
+    )
+
+
+def _less_linear_part(sample: Sample, fit: PartiallyLinear) -> Sample:
+    return replace(sample, y=fit.sample.y - fit.linear_part[:, None])
+
+
+def _shared_choice(
+    dataset: Dataset, options: Options, problem: Problem, of_y: Choice, separate: PartiallyLinear
+) -> Choice | None:
+    """One set of bandwidths for all the regressions, if separate ones would spoil β̂.
+
+    It is cross-validated on y − x′β̂. A wild β̂ would send that search astray too, so the first
+    one is from bandwidths no narrower than the reference ones.
+    """
+
+    def fit_at(choice: Choice) -> PartiallyLinear:
+        return _robinson(dataset, options, problem, [choice] * len(separate.kernels))
+
+    scale = len(problem.sample) ** (-1 / rate(problem.dimensions))
+    reference = [
+        each.start(scale) if type(each) is Continuous else 0 for each in problem.dimensions
+    ]
+    pilot = fit_at(replace(of_y, values=np.maximum(of_y.values, reference)))
+    if separate.absorbed().any() or separate.noisier_than(pilot):
+        fit = pilot
+    elif separate.mismatched:
+        fit = separate
+    else:
+        return None
+    for _ in range(_MOST_ROUNDS):
+        rest = replace(problem, sample=_less_linear_part(problem.sample, fit))
+        choice = choose(rest, options, dataset.index)
+        before, fit = fit, fit_at(choice)
+        if (np.abs(fit.coefficients - before.coefficients) < 2 * fit.standard_errors).all():
+            break
+    guards = (*choice.guards, GuardRecord(Code.SHARED_BANDWIDTH))
+    return make_choice(problem, choice.values, choice.method, guards, choice.converged)
 
 
 def _problems(dataset: Dataset, options: Options) -> dict[str, Problem]:
@@ -143,8 +194,9 @@ class PartiallyLinearResults(SemiparametricResults):
 
     def __init__(
         self, dataset: Dataset, options: Options, problems: dict[str, Problem],
-        choices: list[Choice],
+        choices: list[Choice], fit: PartiallyLinear,
     ) -> None:  # fmt: skip
+        self._fit = fit
         self._regressions = dict(
             zip(problems, zip(problems.values(), choices, strict=True), strict=True)
         )
@@ -165,19 +217,22 @@ class PartiallyLinearResults(SemiparametricResults):
         check_choice("method", method, self.problem.criteria)
         return pd.Series(
             {
-                name: problem.factory(method)(choice.sample)(choice.values)[0]
+                name: problem.factory(method)(choice.searched)(choice.values)[0]
                 for name, (problem, choice) in self._regressions.items()
             }
         )
 
-    @cached_property
-    def _kernels(self) -> list[list[Axis]]:
-        return [product_kernel(p.dimensions, c.values) for p, c in self._regressions.values()]
+    @property
+    def _needs_overlap(self) -> bool:
+        return False
 
-    @cached_property
+    @property
+    def _kernels(self) -> list[list[Axis]]:
+        return [list(kernel) for kernel in self._fit.kernels]
+
+    @property
     def smoother(self) -> PartiallyLinear:
-        columns = local_columns(self.dataset.parts[0], self.options)
-        return PartiallyLinear(self._joint_sample, self.layout, self._kernels, columns)
+        return self._fit
 
     @cached_property
     def corrected(self) -> CorrectedPartiallyLinear:
@@ -190,40 +245,22 @@ class PartiallyLinearResults(SemiparametricResults):
     @computes
     def estimates(self) -> Estimates:
         names, fit = linear_part(self.dataset).names, self.smoother
+        self._raise_doubts()
         if self.options.cov_type == "asymptotic" and not self.dataset.weighted:  # np's formula
             df = self.nobs - len(names) - len(self.layout.smoothed)
             variance = (self.resid**2).sum() / df if df > 0 else np.nan
-            cov = variance * fit.bread / np.outer(fit.scales, fit.scales)
+            cov = variance * fit.transform @ fit.bread @ fit.transform.T
             return Estimates(names, fit.coefficients, cov)
         averages, cov, dfs = self._inference.of_averages(coefficient_averages)
         return Estimates(names, averages.values, cov, dfs)
 
-    @computes
-    def _check_variation(self) -> None:
-        left = self.smoother.unexplained
-        variances, axes = np.linalg.eigh(left.T @ left / len(left))
-        if variances[0] < 1e-12:
-            names = list(compress(linear_part(self.dataset).names, np.abs(axes[:, 0]) > 1e-3))
-            raise ValueError(
-                f"Nothing is left of {names} once the variables right of the | are accounted "
-                "for, so the coefficients are not identified. Remove a term, or widen bws."
+    def _doubts(self) -> list[str]:
+        doubts = super()._doubts()
+        if not all(choice.converged for _, choice in list(self._regressions.values())[1:]):
+            doubts.append("The bandwidth search for a linear column stopped before it converged.")
+        if self._fit.mismatched:
+            doubts.append(
+                "The regressions' bandwidths differ enough to bias the coefficients by over "
+                f"{MOST_MISMATCH} standard errors. Use the default search, or give one set of bws."
             )
-
-    @computes
-    def _mismatched(self) -> bool:
-        """Whether smoothing y and x differently biases some coefficient noticeably."""
-        fit = self.smoother
-        noise = fit.influence * (self.sample.y[:, 0] - self._fitted)[:, None]
-        errors = np.linalg.norm(self._plain.sandwich.by_unit(noise), axis=0)
-        rounding = 1e-8 * self.sample.y.std() / fit.scales
-        biased = np.abs(fit.mismatch) > _MOST_MISMATCH * errors + rounding
-        # A fit that runs through y leaves β̂ near 0, and the estimate of its bias with it.
-        return bool(biased.any()) or fit.retained < 0.5
-
-    def _notes(self) -> list[str]:
-        biased = (
-            "The regressions' bandwidths differ enough to bias the coefficients by over "
-            f"{_MOST_MISMATCH} standard errors. Leave out bwmethod, or give one set of bws."
-        )
-        chosen = [note for _, choice in self._regressions.values() for note in choice.notes]
-        return list(dict.fromkeys([*super()._notes(), *chosen, *[biased] * self._mismatched()]))
+        return doubts

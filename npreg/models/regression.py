@@ -10,7 +10,8 @@ import numpy as np
 from npreg.data import build_dataset
 from npreg.methods.regression.correction import corrected_smoother
 from npreg.methods.regression.smoother import LocalSmoother, local_size
-from npreg.models.support.base import Header, KernelResults, computes
+from npreg.models.support.base import Header, computes
+from npreg.models.support.identification import check_not_collinear
 from npreg.models.support.local import local_columns, local_degree, local_problem
 from npreg.models.support.options import SharedOptions, read_options
 from npreg.models.support.selection import choose
@@ -56,6 +57,7 @@ def npreg(
     """
     checked, data_options = read_options("npreg", options, {"regtype": regtype, "degree": degree})
     dataset = build_dataset(formula, data, response="numeric", **data_options)
+    check_not_collinear(dataset, checked)
     columns = local_columns(dataset.parts[0], checked)
     if checked.bwmethod == "plugin" and local_degree(checked) != 1:
         raise ValueError("bwmethod='plugin' is derived for local linear fits. Add regtype='ll'.")
@@ -64,7 +66,7 @@ def npreg(
     return KernelRegressionResults(dataset, checked, problem, choice)
 
 
-class KernelRegressionResults(SmootherResults, KernelResults):
+class KernelRegressionResults(SmootherResults):
     """The results of `npreg`; `params` are the average marginal effects."""
 
     estimator, title = "npreg", "Kernel Regression Results"

@@ -10,18 +10,21 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from npreg.common import Bools, Floats, check_choice, check_fraction
+from npreg.common import Bools, Floats, check_choice, check_fraction, warn
 from npreg.data import Dataset, Variable, build_dataset
 from npreg.engine import parallel
+from npreg.engine.axes import Axis
 from npreg.engine.points import Points
-from npreg.methods.bandwidths import guards
 from npreg.methods.bandwidths.dimensions import Continuous
+from npreg.methods.bandwidths.findings import Code, Finding
+from npreg.methods.bandwidths.hold_out import HoldOutGuard
 from npreg.methods.regression.sandwich import evaluate
 from npreg.methods.sample import Sample
 from npreg.methods.semiparametric.index_search import (
     LOSSES,
     BandwidthCriterion,
     IndexSearch,
+    IndexTuning,
     with_index,
 )
 from npreg.methods.semiparametric.single_index import SingleIndex
@@ -29,7 +32,14 @@ from npreg.models.regression import npreg
 from npreg.models.support.base import Header, computes, warn_if_undefined
 from npreg.models.support.options import Options, SharedOptions, read_options
 from npreg.models.support.panels import prediction_at, slice_panel
-from npreg.models.support.selection import TWINS_NOTE, Choice, Problem, choose, given_values
+from npreg.models.support.selection import (
+    Choice,
+    Problem,
+    choose,
+    given_values,
+    make_choice,
+    records,
+)
 from npreg.models.support.semiparametric import (
     SemiparametricResults,
     coefficient_averages,
@@ -42,10 +52,6 @@ from npreg.results.plots import Panel
 from npreg.results.prediction import Pointwise, Prediction, Predictions
 
 MOST_COEFFICIENTS = 100
-_PASSED_OVER = (
-    "The criterion has another optimum, lower by no more than fitting noise would explain, and "
-    "it was passed over. Give nmulti to take the lowest."
-)
 
 
 def npindex(
@@ -80,7 +86,7 @@ def npindex(
     >>> fit.params.round(1).tolist()
     [1.0, -2.0]
     """
-    own: dict[str, Any] = {"method": method, "beta": None}
+    own: dict[str, Any] = {"method": method, "beta": None}  # only a stored beta is read from here
     without = ("bwmethod", "ukertype", "okertype")
     checked, data_options = read_options("npindex", options, own, without)
     method = checked.own["method"] or "ichimura"
@@ -90,9 +96,16 @@ def npindex(
     linear = linear_part(dataset)
     points = Points(linear.values, [True] * len(linear.names))
     sample = Sample(points, dataset.response.values, dataset.weights, dataset.clusters)
-    problem = partial(_problem, sample, _dimension(checked), method)
+    problem = partial(_problem, sample, linear.names, _dimension(checked), method)
 
-    beta = checked.own["beta"] if beta is None else beta
+    if (stored := checked.own["beta"]) is not None:
+        stored = _checked_beta(stored, linear.names)
+        if beta is not None and not np.allclose(_checked_beta(beta, linear.names), stored, 1e-9, 0):
+            raise ValueError(
+                "bws was chosen with another beta, which sets the scale of the index. To use its "
+                "number regardless, pass its .values."
+            )
+        beta = stored
     if beta is None and len(linear.names) > 1:
         beta, choice = _searched(sample, problem, checked, method, dataset.index)
     else:
@@ -138,12 +151,21 @@ def _checked_beta(beta: Any, names: list[str]) -> Floats:
 
 
 def _problem(
-    sample: Sample, dimension: Callable[[Floats], Continuous], method: str, beta: Floats
+    sample: Sample,
+    names: list[str],
+    dimension: Callable[[Floats], Continuous],
+    method: str,
+    beta: Floats,
 ) -> Problem:
     index, criterion = sample.x.rows @ beta, partial(BandwidthCriterion, loss=LOSSES[method])
-    variables = [Variable("index", "continuous")]
     return Problem(
-        "npindex", variables, [dimension(index)], with_index(sample, index), {method: criterion}
+        "npindex",
+        [Variable("index", "continuous")],
+        [dimension(index)],
+        with_index(sample, index),
+        {method: criterion},
+        axis_names=["index", *names],
+        regressors=Points(np.column_stack([index, sample.x.rows]), [True] * (1 + len(names))),
     )
 
 
@@ -163,21 +185,24 @@ def _searched(
     given = None
     if options.bws is not None:
         given = float(given_values(options.bws, problem(np.eye(columns)[0]))[0])
-    notes: tuple[str, ...] = ()
+    search = IndexSearch(sample, _dimension(options), LOSSES[method], given)
+    tuning = IndexTuning(search, options.nmulti, options.seed)
     with parallel.working(n_jobs=options.n_jobs, progress=options.progress):
-        search = IndexSearch(sample, _dimension(options), LOSSES[method], given)
-        found, passed_over = search.run(options.nmulti, options.seed)
-        if not given and guards.twins_interpolate(search.factory, search.sample, found.values):
-            search.sample, notes = search.sample.with_clusters(sample.twins), (TWINS_NOTE,)
-            found, passed_over = search.run(options.nmulti, options.seed)
+        guard = HoldOutGuard(tuning, sample, tuning.search(sample))
+        if options.guards and not given:
+            guard.check_regressors(range(columns))
+    found, passed_over = guard.optimum
+    # In the problem, the index itself comes before the columns.
+    findings = [replace(each, axes=tuple(k + 1 for k in each.axes)) for each in guard.findings]
+    if passed_over:
+        findings.append(Finding(Code.OPTIMUM_PASSED_OVER))
     beta, bandwidth = search.read(found.values)
-    choice = choose(problem(beta), replace(options, bws=options.bws if given else bandwidth), index)
-    return beta, replace(
-        choice,
-        method=choice.method if given else method,
-        sample=replace(choice.sample, clusters=search.sample.clusters),
-        converged=found.converged,
-        notes=notes + (_PASSED_OVER,) * passed_over + choice.notes,
+    fitted = problem(beta)
+    bws = options.bws if given else bandwidth
+    chosen = choose(fitted, replace(options, bws=bws, nmulti=None), index)
+    guards = [*records(fitted, findings, index), *chosen.guards]
+    return beta, make_choice(
+        fitted, chosen.values, chosen.method if given else method, guards, found.converged
     )
 
 
@@ -217,6 +242,14 @@ class SingleIndexResults(SemiparametricResults):
     def corrected(self) -> SingleIndex:
         return replace(self.smoother, corrected=True)
 
+    @property
+    def _needs_overlap(self) -> bool:
+        return False
+
+    @cached_property
+    def _slope_kernels(self) -> dict[int, Axis]:
+        return {}  # the kernel smooths the index, whatever values one column takes
+
     def _smoothed(self, rows: Floats) -> Floats:
         return (self.layout.matrix(rows) @ self.smoother.beta)[:, None]
 
@@ -236,15 +269,19 @@ class SingleIndexResults(SemiparametricResults):
     def estimates(self) -> Estimates:
         averages, cov, df = self._inference.of_averages(coefficient_averages)
         known = np.where(self._separated | self.smoother.unidentified, np.nan, 1.0)
-        return _Normalised(list(self.beta.index), averages.values, cov * np.outer(known, known), df)
+        cov = cov * np.outer(known, known)
+        estimates = _Normalised(list(self.beta.index), averages.values, cov, df)
+        self._raise_doubts()
+        for doubt in self._doubts_about(estimates):
+            warn(doubt)
+        return estimates
 
-    @property
-    def _weakly_scaled(self) -> bool:
+    def _weakly_scaled(self, estimates: Estimates) -> bool:
         """Whether the first column's part in the index has a squared t statistic under 10."""
         spreads = np.atleast_2d(np.cov(linear_part(self.dataset).values.T))
         pull = spreads @ self.smoother.beta
         pull /= pull @ self.smoother.beta  # the slope in β of the log of the index's sd
-        return bool(pull @ np.nan_to_num(self.estimates.cov) @ pull > 0.1)
+        return bool(pull @ np.nan_to_num(estimates.cov) @ pull > 0.1)
 
     @property
     def _separated(self) -> bool:
@@ -315,20 +352,29 @@ class SingleIndexResults(SemiparametricResults):
         return [coefficients, effects, *others]
 
     def _notes(self) -> list[str]:
-        first = f"The coefficient of {self.beta.index[0]} is fixed at 1."
+        fixed = f"The coefficient of {self.beta.index[0]} is fixed at 1."
+        return [
+            fixed,
+            *self._doubts_about(self.estimates),
+            *self.get_margeff().notes,
+            *super()._notes(),
+        ]
+
+    def _doubts_about(self, estimates: Estimates) -> list[str]:
+        doubts = []
         if self._separated:
-            first += " The index separates the outcomes perfectly, so β has no standard errors."
+            doubts.append("The index separates the outcomes perfectly, so beta has no errors.")
         elif names := ", ".join(self.beta.index[self.smoother.unidentified]):
-            first += (
-                f" The index alone reveals {names}, so the size of these coefficients is not "
+            doubts.append(
+                f"The index alone reveals {names}, so the size of these coefficients is not "
                 "identified, and they have no standard errors."
             )
-        if self._weakly_scaled:
-            first += (
-                " Its effect is not clearly different from 0, and the other coefficients are "
-                "ratios to it: put a stronger regressor first."
+        if self._weakly_scaled(estimates):
+            doubts.append(
+                f"The effect of {self.beta.index[0]} is not clearly different from 0, and the "
+                "other coefficients are ratios to it: put a stronger regressor first."
             )
-        return [first, *self.get_margeff().notes, *super()._notes()]
+        return doubts
 
 
 def _link_panels(fit: SingleIndexResults, view: View) -> list[Panel]:
@@ -336,9 +382,13 @@ def _link_panels(fit: SingleIndexResults, view: View) -> list[Panel]:
     if view.terms or view.at:
         raise ValueError("The link is a function of the index alone, so it takes no terms or at.")
     table = {"index": fit.index_values.to_numpy(), "y": fit._observed}
-    options = {name: getattr(fit.options, name) for name in ("ckertype", "ckerorder", "n_jobs")}
-    options |= {"weights": fit.sample.weights, "cluster": fit.sample.clusters}
-    link = npreg("y ~ index", table, bws=fit.choice.values, **options)
+    sample, names = fit.choice.sample, ["ckertype", "ckerorder", "cov_type", "seed", "n_jobs"]
+    if fit.options.cov_type == "bootstrap":
+        names += ["bootstrap", "nboot", "block_length"]
+    options = {name: getattr(fit.options, name) for name in names}
+    if fit.options.cov_type != "asymptotic" and fit.options.bootstrap != "block":
+        options["cluster"] = sample.clusters
+    link = npreg("y ~ index", table, bws=fit.choice.values, weights=sample.weights, **options)
 
     def pointwise(rows: Floats) -> Pointwise:
         return fit._bounded(link._pointwise(rows))

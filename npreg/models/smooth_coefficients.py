@@ -17,13 +17,14 @@ from npreg.methods.regression.correction import corrected_kernel
 from npreg.methods.regression.local import Column
 from npreg.methods.regression.sandwich import Averages, average, evaluate
 from npreg.methods.regression.smoother import Smoother
-from npreg.methods.semiparametric.linear_part import standardise
 from npreg.methods.semiparametric.smooth_coefficients import (
     SmoothCoefficients,
     corrected_terms,
     varying_columns,
 )
+from npreg.methods.standardise import standardise
 from npreg.models.support.base import computes, warn_if_undefined
+from npreg.models.support.identification import check_not_collinear
 from npreg.models.support.local import local_problem
 from npreg.models.support.options import SharedOptions, read_options
 from npreg.models.support.panels import prediction_at, slice_panel
@@ -67,6 +68,7 @@ def npscoef(formula: str, data: Any, **options: Unpack[SharedOptions]) -> Smooth
     dataset = build_dataset(formula, data, response="numeric", linear="first", **data_options)
     linear = linear_part(dataset)
     check_identified(dataset)
+    check_not_collinear(dataset, checked)
     if not linear.intercept:
         raise ValueError(f"npscoef always has an intercept. Remove the - 1 or 0 from {formula!r}.")
     if len(linear.names) >= MOST_COEFFICIENTS:

@@ -13,30 +13,32 @@ import pandas as pd
 from npreg.common import Bools, Floats, check_choice, check_count
 from npreg.data import Dataset, build_dataset, collinear_columns
 from npreg.engine import parallel
-from npreg.methods.bandwidths.guards import twins_interpolate
-from npreg.methods.sample import Sample
+from npreg.methods.bandwidths.hold_out import HoldOutGuard
+from npreg.methods.regression.effects import gaps_beside
 from npreg.methods.semiparametric.spline_search import (
     MOST_COEFFICIENTS,
-    Candidate,
-    Cells,
     SplineCV,
     SplineSpace,
+    SplineTuning,
 )
 from npreg.methods.semiparametric.splines import SplineSmoother
-from npreg.models.support.base import Header, Results
+from npreg.models.support.base import Header
 from npreg.models.support.options import Options, SharedOptions, read_options
 from npreg.models.support.selection import (
-    TWINS_NOTE,
     Choice,
     Problem,
     choose,
+    make_choice,
     make_dimensions,
     make_sample,
+    records,
 )
 from npreg.models.support.semiparametric import StructuredResults
 from npreg.models.support.views import PlotKind
+from npreg.results.bandwidth import Bandwidth
 
 MOST_DEGREE = 10
+_SHARED_ROWS, _WIDE_GAP = 5, 2.0
 _WITHOUT = ("bwtype", "ckertype", "ckerorder", "undersmooth", "nmulti")
 
 
@@ -77,7 +79,7 @@ def crs(
     """
     own = {"basis": basis, "degree": degree, "segments": segments, "knots": knots, "kernel": kernel}
     checked, data_options = read_options("crs", options, own, _WITHOUT)
-    if "ukertype" not in options and not hasattr(checked.bws, "options"):
+    if "ukertype" not in options and not isinstance(checked.bws, Bandwidth):
         checked = replace(checked, ukertype="liracine")
     own = dict(checked.own)
     check_choice("basis", own["basis"], (None, "auto", "additive", "tensor"))
@@ -87,26 +89,24 @@ def crs(
     dataset = build_dataset(formula, data, response="numeric", **data_options)
     space = _space(dataset, checked)
     variables = dataset.parts[0].variables
+    factors, sample = [variables[k] for k in space.factors], space.sample
     problem = Problem(
-        "crs", [variables[k] for k in space.factors], space.dimensions, space.sample, {}
+        "crs", factors, space.dimensions, sample, {}, axis_names=dataset.parts[0].names
     )
     given = None
     if checked.bws is not None:
         given = choose(problem, replace(checked, bwmethod=None), dataset.index)
-        space = space.on(given.sample)
+        sample = given.searched
     tensors = {"additive": [False], "tensor": [True]}.get(own["basis"], [False, True])
+    tuning = SplineTuning(space, tensors, given.values if given else None)
     with parallel.working(n_jobs=checked.n_jobs, progress=checked.progress):
-        best = space.select(tensors, given.values if given else None)
-        guarded = not given and checked.bwmethod is None
-        if twinned := guarded and best is not None and _interpolates_twins(space, best):
-            space = space.on(space.sample.with_clusters(space.sample.twins))
-            best = space.select(tensors, None)
-    if best is None:
-        raise ValueError(
-            f"The data do not determine this spline, or it is too large (over "
-            f"{MOST_COEFFICIENTS:,} coefficients, or too many cells of the factors). Remove a "
-            "collinear term, lower degree or segments, or use basis='additive' or kernel=False."
-        )
+        guard = HoldOutGuard(tuning, sample, tuning.search(sample))
+        if checked.guards and not isinstance(checked.bws, Bandwidth):
+            guard.check_regressors(range(len(variables)))
+    best = guard.optimum
+    guards = [*(given.guards if given else ()), *records(problem, guard.findings, dataset.index)]
+    method, converged = (given.method, given.converged) if given else ("cv.ls", best.converged)
+    choice = make_choice(problem, best.values, method, guards, converged)
     found = space.basis(best.shapes, best.tensor)
     names = [variables[k].name for k in space.wanted]
     own = {
@@ -116,22 +116,11 @@ def crs(
         "knots": own["knots"] or "quantiles",
         "kernel": own["kernel"] is None or bool(own["kernel"]),
     }
-    problem = replace(
-        problem, criteria={"cv.ls": partial(SplineCV, basis=found, cells=space.cells)}
+    criterion = partial(SplineCV, basis=found, cells=space.on(choice.searched).cells)
+    problem = replace(problem, criteria={"cv.ls": criterion})
+    return SplineResults(
+        dataset, replace(checked, own=own), problem, choice, space.on(choice.sample)
     )
-    choice = given or Choice(
-        best.values, "cv.ls", space.sample, best.converged, (TWINS_NOTE,) * twinned
-    )
-    return SplineResults(dataset, replace(checked, own=own), problem, choice, space)
-
-
-def _interpolates_twins(space: SplineSpace, best: Candidate) -> bool:
-    basis = space.basis(best.shapes, best.tensor)
-
-    def criterion(sample: Sample) -> SplineCV:
-        return SplineCV(sample, space.dimensions, basis, Cells(sample, space.factors))
-
-    return twins_interpolate(criterion, space.sample, best.values)
 
 
 def _space(dataset: Dataset, options: Options) -> SplineSpace:
@@ -221,7 +210,18 @@ class SplineResults(StructuredResults):
         return found or self.smoother
 
     def _extrapolated(self, rows: Floats) -> Bools:
-        return Results._extrapolated(self, rows)
+        return self._out_of_range(rows) | self._joint_support.outside(rows)
+
+    @property
+    def _needs_overlap(self) -> bool:
+        return self.options.own["kernel"]
+
+    def _isolated(self, rows: Floats, axis: int) -> Bools:
+        """At a value that several rows share, with a gap on each side that is wider than most."""
+        values, codes = self.sample.x.distinct(axis)
+        shared = values[np.bincount(codes) >= _SHARED_ROWS]
+        gaps = np.minimum(*gaps_beside(values, rows[:, axis]))
+        return np.isin(rows[:, axis], shared) & (gaps > _WIDE_GAP * np.median(np.diff(values)))
 
     def _plot_kinds(self) -> dict[str, PlotKind]:
         kinds = super()._plot_kinds()

@@ -11,8 +11,11 @@ from typing import Any
 import pandas as pd
 
 from npreg.data import Variable
+from npreg.methods.bandwidths.findings import Code
+from npreg.results.bandwidth_versions import from_version_1
+from npreg.results.guard_records import GuardRecord
 
-FORMAT, VERSION = "npreg.bandwidth", 1
+FORMAT, VERSION = "npreg.bandwidth", 2
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,15 @@ class Bandwidth:
     """The bandwidths of a fit. Pass one as `bws` to skip the search.
 
     `options` are the choices that give the numbers their meaning, such as the kernels and
-    `regtype`; a fit given this object adopts them. `notes` says which guards acted.
+    `regtype`; a fit given this object adopts them. `guards` are the guards that acted, whose
+    effect on the errors such a fit repeats, and `notes` says so in words.
 
     Examples
     --------
     >>> from npreg import Bandwidth, npreg
     >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]}
     >>> text = npreg("y ~ x", data, bws=[1.5], regtype="ll").bandwidth.to_json()
-    >>> npreg("y ~ x", data, bws=Bandwidth.from_json(text)).options.own["regtype"]
+    >>> npreg("y ~ x", data, bws=Bandwidth.from_json(text)).bandwidth.options["regtype"]
     'll'
     """
 
@@ -57,7 +61,12 @@ class Bandwidth:
     method: str
     converged: bool = True
     options: Mapping[str, Any] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    guards: tuple[GuardRecord, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What each guard found and did."""
+        return tuple(guard.note for guard in self.guards)
 
     def by_response(self) -> dict[str, Bandwidth]:
         """The bandwidths of each of `npplreg`'s regressions; empty for other models."""
@@ -116,10 +125,11 @@ class Bandwidth:
 
     def conflict(self, option: str, given: Any) -> Any:
         """The setting that these bandwidths were chosen with, if `given` is another; else None."""
-        used = [self.options[option]]
-        if used[0] is None:  # a default, which is a choice too
-            ordered = [term.kernel for term in self.terms if term.kind == "ordered"]
-            used = {"okertype": ordered, "regtype": ["lc"]}.get(option, [])
+        used = [self.options[option]] if option in self.options else []
+        if option == "okertype":
+            used = [term.kernel for term in self.terms if term.kind == "ordered"]
+        if option == "bwmatrix":  # every estimator without this option has one h per variable
+            used = used or ["diagonal"]
         others = (each for each in used if given is not None and _plain(each) != _plain(given))
         return next(others, None)
 
@@ -128,6 +138,7 @@ class Bandwidth:
         stored = {"format": FORMAT, "version": VERSION, **vars(self)}
         terms = (vars(term).items() for term in self.terms)
         stored["terms"] = [{k: v for k, v in term if v or k != "response"} for term in terms]
+        stored["guards"] = [vars(guard) for guard in self.guards]
         return json.dumps(_plain(stored), indent=1, allow_nan=False)
 
     @classmethod
@@ -137,7 +148,9 @@ class Bandwidth:
             stored = json.loads(text)
             if stored["format"] != FORMAT:
                 raise ValueError(f"its format is {stored['format']!r}")
-            if stored["version"] != VERSION:
+            if stored["version"] == 1:
+                stored = from_version_1(stored)
+            elif stored["version"] != VERSION:
                 raise ValueError(f"it has version {stored['version']!r}; upgrade npreg")
             terms = tuple(
                 Term(**term | {"levels": tuple(_typed(term["levels"], list))})
@@ -152,12 +165,23 @@ class Bandwidth:
                 _typed(stored["method"], str),
                 _typed(stored["converged"], bool),
                 _typed(stored["options"], dict),
-                tuple(_typed(note, str) for note in _typed(stored["notes"], list)),
+                tuple(map(_guard_record, _typed(stored["guards"], list))),
             )
         except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
             raise ValueError(
                 f"This is not text that Bandwidth.to_json wrote ({type(error).__name__}: {error})."
             ) from None
+
+
+def _guard_record(stored: Mapping[str, Any]) -> GuardRecord:
+    terms, rows = (
+        tuple(_typed(text, str) for text in _typed(stored[key], list)) for key in ("terms", "rows")
+    )
+    code = Code(stored["code"])
+    one_term = code in (Code.TIED_VALUES, Code.SPANS, Code.POINT_MASS)
+    if (one_term and len(terms) != 1) or (code in (Code.TIED_REGRESSORS, Code.HEAPS) and not terms):
+        raise ValueError(f"the guard {code.value!r} has the terms {list(terms)}")
+    return GuardRecord(code, terms, rows)
 
 
 def _plain(value: Any) -> Any:

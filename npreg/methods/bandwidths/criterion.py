@@ -1,5 +1,6 @@
 """What the search asks of a selection criterion."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
@@ -17,6 +18,7 @@ class Criterion(ABC):
     """A criterion on one sample, in the sign and scale of np's `fval`."""
 
     maximise = False
+    holds_out = True  # False if it judges the fit on all rows, and so cannot hold out groups
     terms = plain_terms(1)
 
     def __init__(self, sample: Sample, dimensions: Sequence[Dimension]) -> None:
@@ -33,6 +35,13 @@ class Criterion(ABC):
     def unit(self, value: float) -> float:
         """The change against which the search measures progress."""
         return abs(value)
+
+    def loss(self, values: Floats) -> tuple[float, float]:
+        """The value as something to minimise, infinite where it is invalid, and its `unit`."""
+        value = self(values)[0]
+        if not math.isfinite(value):
+            return math.inf, 1.0
+        return -value if self.maximise else value, self.unit(value)
 
     def seconds(self, values: Floats) -> float:
         """The estimated time of one value on one core."""

@@ -19,6 +19,8 @@ from npreg.engine.categorical import largest_lambda, level_table
 
 NORMAL_REFERENCE = 1.059224  # np's constant
 _WIDEST = 1e5  # standard deviations; the kernel is then flat to 1e-9
+_FLAT, _SHARP = 1e10, 1e-30  # standard deviations, past which a given bandwidth changes nothing
+_MOST_DEVIATIONS = 5.0  # the sd of a lognormal variable is under 4 median absolute deviations
 
 
 class Parameter(Protocol):
@@ -62,7 +64,7 @@ class Continuous:
             self.differentiable, self.kinked = True, False
 
     def axis(self, value: float, operator: str = "normal") -> Smooth:
-        unit = value if self.density else min(value * self.kernel_sd, self.sd)
+        unit = value if self.density else min(value * self.kernel_sd, self.widest_unit)
         return Smooth(profiles.OPERATORS[operator](self.profile), value, unit)
 
     def quantiles(self, column: Floats, shares: Sequence[float]) -> Floats:
@@ -87,6 +89,16 @@ class Continuous:
         mad = self.quantiles(np.abs(self.column - median), [0.5])[0]
         candidates = self.sd, (high - low) / 1.3489795003921634, 1.4826 * mad
         return float(min(candidate for candidate in candidates if candidate > 0))
+
+    @cached_property
+    def widest_unit(self) -> float:
+        """The unit of offsets under a wide kernel: the sd, unless far values have inflated it.
+
+        Local designs are stabilised in this unit, so one too large would flatten every slope.
+        """
+        values = self.distinct
+        deviations = np.abs(values - np.median(values))
+        return min(self.sd, _MOST_DEVIATIONS * float(np.median(deviations)) or self.sd)
 
     @cached_property
     def distinct(self) -> Floats:
@@ -124,7 +136,12 @@ class Continuous:
             raise ValueError(f"The bandwidth of {name!r} must be a positive number, not {value}.")
         if value > 100 * (self.bounds[1] - self.bounds[0]):
             raise ValueError(f"The bandwidth of {name!r} is over 100 times its bounds' width.")
-        return 1e10 * self.sd if value == math.inf else float(value)
+        if value < _SHARP * self.sd or (self.density and value > _FLAT * self.sd):
+            raise ValueError(
+                f"The bandwidth of {name!r} is {value:g}, out of all proportion to its standard "
+                f"deviation of {self.sd:g}."
+            )
+        return min(float(value), _FLAT * self.sd)
 
     def scale_factor(self, value: float, scale: float) -> float:
         return value / (self.spread * scale)

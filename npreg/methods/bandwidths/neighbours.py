@@ -69,7 +69,7 @@ class Neighbours(Continuous):
         return Smooth(
             profiles.OPERATORS[operator](self.profile),
             bandwidth * self._widening,
-            unit=typical if self.density else min(typical * self.kernel_sd, self.sd),
+            unit=typical if self.density else min(typical * self.kernel_sd, self.widest_unit),
             at_target=None if self.adaptive else distance,
             at_source=distance if self.adaptive else None,
             dilution=int(operator != "integral" and (self.adaptive or self.density)),
@@ -126,11 +126,9 @@ class Neighbours(Continuous):
 
 def best_nearby(criterion: Criterion, values: Floats) -> Floats:
     """Try each k within a quarter of itself: criteria are jagged in k, and trap a descent."""
-    sign = -1 if criterion.maximise else 1
 
     def loss(trial: Floats) -> float:
-        value = criterion(trial)[0]
-        return sign * value if math.isfinite(value) else math.inf
+        return criterion.loss(trial)[0]
 
     for d, parameter in enumerate(criterion.parameters):
         if isinstance(parameter, Neighbours):

@@ -11,15 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npreg.common import Floats
-from npreg.engine.axes import Kernel, plain_terms
+from npreg.engine.axes import Axis, Kernel, Smooth, plain_terms
 from npreg.engine.lanes import compiled
 from npreg.engine.sums import Pairs, Sums, estimate_seconds
 from npreg.methods.bandwidths.criterion import Criterion, Evaluation
 from npreg.methods.bandwidths.dimensions import Continuous, Dimension, product_kernel, rate
+from npreg.methods.densities.atoms import Gaps
 from npreg.methods.densities.estimator import LOG_FLOOR, conditioning_sample, count_outcomes
 from npreg.methods.densities.kernel_terms import KernelTerms
 from npreg.methods.densities.outcome_columns import (
     Columns,
+    Matrix,
     blocks_of,
     kernel_matrix,
     on_a_line,
@@ -201,16 +203,7 @@ class ConditionalSquareCV(_SquaredColumns):
 
 
 class DistributionCV(_SquaredColumns):
-    """The mean of (1{Y_i ≤ z} − F̂₋ᵢ(z | X_i))² over rows and np's 100 quantiles z.
-
-    With `split_ties`, a measured Y_i equal to z counts as half below it, as it does in F̂.
-    """
-
-    def __init__(
-        self, sample: Sample, dimensions: Sequence[Dimension], split_ties: bool = False
-    ) -> None:
-        super().__init__(sample, dimensions)
-        self.split_ties = split_ties
+    """The mean of (1{Y_i ≤ z} − F̂₋ᵢ(z | X_i))² over rows and np's 100 quantiles z."""
 
     @cached_property
     def grid(self) -> Floats:
@@ -232,8 +225,6 @@ class DistributionCV(_SquaredColumns):
             for k, nodes in enumerate(self.grid[span].T):
                 pairs.append(on_a_line(points.distinct(k)[0], nodes))
                 below *= points.rows[:, [k]] <= nodes
-                if self.split_ties and points.continuous[k]:
-                    below[points.rows[:, [k]] == nodes] /= 2
             blocks.append((pairs, below))
         return blocks
 
@@ -241,8 +232,17 @@ class DistributionCV(_SquaredColumns):
         first = self.outcomes
         kernel = product_kernel(self.dimensions[:first], values[:first], "integral")
         for pairs, below in self._nodes:
-            parts = [partial(kernel_matrix, *each) for each in zip(kernel, pairs, strict=True)]
+            parts = [self._matrix(k, axis, pairs[k]) for k, axis in enumerate(kernel)]
             yield Columns(self.sample, parts), below
+
+    def _matrix(self, outcome: int, axis: Axis, pairs: Pairs) -> Matrix:
+        """One outcome's integrated kernel, from its values to the nodes."""
+        if outcome in self.sample.atoms:
+            assert isinstance(axis, Smooth)
+            values, nodes = pairs.sources.rows[:, 0], pairs.targets.rows[:, 0]
+            gaps = Gaps.for_kernel(self.sample.atoms[outcome], axis, values)
+            axis, pairs = gaps.kernel(axis), on_a_line(gaps.sources(values), gaps.targets(nodes))
+        return partial(kernel_matrix, axis, pairs)
 
     def __call__(self, values: Floats) -> Evaluation:
         value, gradient = self._squares(values)

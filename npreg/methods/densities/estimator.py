@@ -12,6 +12,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from npreg.engine import profiles
 from npreg.engine.axes import Axis, Kernel, Smooth
 from npreg.engine.points import Points
 from npreg.methods.bandwidths.dimensions import Continuous, Dimension
+from npreg.methods.densities.atoms import Gaps
 from npreg.methods.densities.kernel_terms import KernelTerms
 from npreg.methods.regression.effects import gradient_query, replaced
 from npreg.methods.regression.smoother import weights_cancel
@@ -67,10 +69,46 @@ class KernelMean:
 
     @cached_property
     def kernel(self) -> list[Axis]:
+        kernel = list(self._plain_kernel)
+        for k, gaps in self.gaps.items():
+            kernel[k] = gaps.kernel(cast(Smooth, kernel[k]))
+        return kernel
+
+    @cached_property
+    def _plain_kernel(self) -> list[Axis]:
         return [
             self._axis(dimension, value, self.operator if dimension.density else "normal")
             for dimension, value in zip(self.dimensions, self.values.tolist(), strict=True)
         ]
+
+    @cached_property
+    def gaps(self) -> dict[int, Gaps]:
+        """The outcomes whose point masses are kept whole. A density can only draw them as bumps."""
+        found = {}
+        for k, atoms in self.sample.atoms.items():
+            dimension, axis = self.dimensions[k], self._plain_kernel[k]
+            assert isinstance(dimension, Continuous)
+            assert isinstance(axis, Smooth)
+            cumulated = dimension.cumulated or self.operator == "integral"
+            if cumulated and dimension.bounds == Continuous.bounds:
+                found[k] = Gaps.for_kernel(atoms, axis, dimension.distinct)
+        return found
+
+    @cached_property
+    def sources(self) -> Sample:
+        """The sample, with the `gaps` opened."""
+        if not self.gaps:
+            return self.sample
+        rows = self.sample.x.rows.copy()
+        for k, gaps in self.gaps.items():
+            rows[:, k] = gaps.sources(rows[:, k])
+        return replace(self.sample, x=Points(rows, self.sample.x.continuous))
+
+    def targets(self, rows: Floats) -> Floats:
+        """Where these rows lie among the `sources`."""
+        for k, gaps in self.gaps.items():
+            rows = replaced(rows, k, gaps.targets(rows[:, k]))
+        return rows
 
     def _axis(self, dimension: Dimension, value: float, operator: str) -> Axis:
         if not self.sharp:
@@ -100,8 +138,11 @@ class KernelMean:
         return KernelTerms(self.given, self.dimensions[first:], (kernel or self.kernel)[first:], x)
 
     def at(self, rows: Floats, kernel: Kernel | None = None) -> Ratio:
+        return self.at_targets(self.targets(rows), kernel)
+
+    def at_targets(self, rows: Floats, kernel: Kernel | None = None) -> Ratio:
         kernel, first = kernel or self.kernel, self.outcomes
-        above = KernelTerms(self.sample, self.dimensions, kernel, rows)
+        above = KernelTerms(self.sources, self.dimensions, kernel, rows)
         if not self.conditional:
             return Ratio(above, None)
         x = self.given.x.rows if rows is self.sample.x.rows else rows[:, first:]

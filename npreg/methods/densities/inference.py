@@ -173,11 +173,11 @@ def _squared_influence(estimator: Estimator, rows: Floats) -> Floats:
         squares = _squared_influence(estimator.cdf, estimator.roots(rows))
         return squares * estimator.sparsity(rows, np.sqrt(squares)) ** 2
     ratio, first, kernel = estimator.at(rows), estimator.outcomes, estimator.kernel
-    squared = [_squared(axis) for axis in kernel]
+    squared, targets = [_squared(axis) for axis in kernel], estimator.targets(rows)
     second, cross = (
         sums.values * ratio.factor(sums, 2)
         for sums in (
-            squared_terms(estimator.sample, estimator.dimensions, axes, rows, power)
+            squared_terms(estimator.sources, estimator.dimensions, axes, targets, power)
             for axes, power in ((squared, 2), (kernel[:first] + squared[first:], 1))
         )
     )

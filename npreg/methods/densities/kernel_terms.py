@@ -11,12 +11,15 @@ from dataclasses import replace
 import numpy as np
 
 from npreg.common import Floats, Ints
+from npreg.engine import profiles
 from npreg.engine.axes import Kernel, Smooth, plain_terms
 from npreg.engine.direct import cutoff
 from npreg.engine.points import Points, add_by_label
 from npreg.engine.sums import Pairs, Sums, pair_weights
 from npreg.methods.bandwidths.dimensions import Continuous, Dimension
 from npreg.methods.sample import Sample
+
+_FINE_STEPS = 200  # with this many steps to a bandwidth, a sum over them is the kernel's integral
 
 
 def bounded_axes(dimensions: Sequence[Dimension]) -> dict[int, tuple[float, float]]:
@@ -60,7 +63,7 @@ class KernelTerms:
     """Σ_j w_j·K(z, Z_j)/Πh at each row z: `values`·exp(`log_scale`).
 
     Πh is over the variables whose density is wanted, and is raised to `power` for a squared
-    kernel. With `rows` None, each row of the sample is taken without itself or its cluster.
+    kernel. With `rows` None, each row of the sample is taken without itself or its groups.
     """
 
     def __init__(
@@ -73,7 +76,10 @@ class KernelTerms:
             for k, axis in enumerate(kernel)
             if isinstance(axis, Smooth) and dimensions[k].density and not axis.profile.cumulative
         }
-        self._powers = np.array([power * (k in divisors) for k in range(len(kernel))])
+        self._powers = np.array([float(power * (k in divisors)) for k in range(len(kernel))])
+        for k, step in sample.steps.items():
+            if rows is None and k in divisors and isinstance(axis := kernel[k], Smooth):
+                divisors[k], self._powers[k] = _width_without_ties(axis, step)
         self._owners: Ints | None = None  # the row that each target serves, if there are bounds
         self._origins: Ints | None = None  # the sample row of which each source is an image
         self._weights = sample.weights[:, None]
@@ -95,8 +101,10 @@ class KernelTerms:
         targets, owners, signs = _reflected(points, bounds, cumulative)
         for k in plain:
             signs *= (targets[:, k] >= bounds[k][0]) & (targets[:, k] <= bounds[k][1])
-        labels = np.arange(len(sample)) if sample.clusters is None else sample.clusters
-        groups = (labels[origins], labels[owners]) if rows is None else None
+        groups = None
+        if rows is None:
+            labels = np.column_stack(sample.groupings or [np.arange(len(sample))])
+            groups = labels[origins], labels[owners]
         pairs = Pairs(Points(sources, x.continuous), sample.at(targets).targets, groups)
         self._weights, self._origins, self._owners = self._weights[origins], origins, owners
         sums = self._sums = Sums(pairs, self.kernel, self._weights)
@@ -127,6 +135,23 @@ class KernelTerms:
             return matrix
         by_origin = add_by_label(self._origins, matrix.T, len(self.sample)).T
         return add_by_label(self._owners, by_origin, len(factors))
+
+
+def _width_without_ties(axis: Smooth, step: float) -> tuple[float, float]:
+    """What divides a kernel in place of h once ties are held out, and its elasticity in h.
+
+    On values `step` apart it is step·Σ K(j·step/h) over j ≠ 0. Dividing by h would count the
+    held-out value as a hole in the density, and so reward a kernel too wide to notice it.
+    """
+    profile, bandwidth = axis.profile, axis.bandwidth
+    if bandwidth > _FINE_STEPS * step:
+        width = bandwidth - step * float(profile(np.zeros(1))[0])
+        return width, bandwidth / width
+    u = np.arange(1, profile.reach(cutoff()) * bandwidth / step + 2) * step / bandwidth
+    mass = float(profile(u).sum())
+    if mass <= 0:  # no other value is within reach
+        return bandwidth, 1.0
+    return 2 * step * mass, float(profiles.slope(profile)(u).sum()) / mass
 
 
 def _reflected(

@@ -30,16 +30,17 @@ def quantiles(cdf: KernelMean, shares: Floats, given: Floats) -> Floats:
         return ((below < cases[:, 0] - 1e-12).sum(axis=0) + 0 * below[0])[labels]
 
     def excess(y: Floats, case: Ints) -> Floats:
-        return cdf.estimate(replaced(cases[case], 0, y)) - cases[case, 0]
+        return cdf.at_targets(replaced(cases[case], 0, y)).mean - cases[case, 0]
 
     assert isinstance(axis, Smooth)
-    column = cdf.sample.x.rows[:, 0]
+    column = cdf.sources.x.rows[:, 0]
     widest = np.ptp(column) if axis.at_source else axis.bandwidth
     reach = widest * axis.profile.reach(50)
     bracket = np.clip([column.min() - reach, column.max() + reach], *dimension.bounds)
     tolerances = {"xatol": 1e-15 * axis.bandwidth, "fatol": 1e-13 * cases[:, 0].min()}
     found = find_root(excess, tuple(bracket), args=(np.arange(len(cases)),), tolerances=tolerances)
-    return np.where(found.success, found.x, np.nan)[labels]
+    roots = np.where(found.success, found.x, np.nan)
+    return (cdf.gaps[0].closed(roots) if cdf.gaps else roots)[labels]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,13 @@ class KernelQuantile:
     @property
     def sample(self) -> Sample:
         return self.cdf.sample
+
+    @property
+    def support(self) -> tuple[float, float]:
+        """The range of possible quantiles: a mass at either end of the outcome is its bound."""
+        ends = self.sample.x.limits[0]
+        bounds = np.where(np.isin(ends, self.sample.atoms.get(0, ())), ends, [-np.inf, np.inf])
+        return float(bounds[0]), float(bounds[1])
 
     def sharpened(self, sharp: bool = True) -> KernelQuantile:
         return replace(self, cdf=self.cdf.sharpened(sharp))
@@ -90,7 +98,9 @@ class KernelQuantile:
         return -(self.cdf.influence(roots, axis + 1) + by_density) / density
 
     def _density(self, roots: Floats) -> Floats:
+        """It is infinite at an atom, where a quantile stays put as x moves."""
         density = self.cdf.under("normal").estimate(roots)
+        density[np.isin(roots[:, 0], self.sample.atoms.get(0, ()))] = np.inf
         return np.where(density > 0, density, np.nan)
 
     def sparsity(self, rows: Floats, se: Floats) -> Floats:

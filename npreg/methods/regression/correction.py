@@ -13,13 +13,14 @@ import numpy as np
 
 from npreg.common import Floats
 from npreg.engine import profiles
-from npreg.engine.axes import Axis
+from npreg.engine.axes import Axis, Smooth
 from npreg.methods.bandwidths.dimensions import Categorical, Continuous, Dimension
 from npreg.methods.regression.local import Column
 from npreg.methods.regression.smoother import LocalSmoother
 from npreg.methods.sample import Sample
 
 _LEAST_LAMBDA = 1e-4
+_GAUSSIAN_REACH = 3.5  # bandwidths; the weight is then 1/500, and soon a slope fades to 0
 _MOST_DUMMIES = 16
 _MOST_CROSS_TERMS = 28
 
@@ -29,18 +30,11 @@ def corrected_smoother(
 ) -> LocalSmoother:
     columns, dummies = factor_columns(dimensions)
     columns += power_columns(dimensions, degree, local_size)
-    kernel, wider = (corrected_kernel(dimensions, values, slopes) for slopes in (False, True))
-    return LocalSmoother(sample, kernel, columns, dummies, slope_kernel=wider)
+    return LocalSmoother(sample, corrected_kernel(dimensions, values), columns, dummies)
 
 
-def corrected_kernel(
-    dimensions: Sequence[Dimension], values: Floats, slopes: bool = False
-) -> list[Axis]:
-    """The fit's kernel at second order, widened just enough to identify slopes and contrasts.
-
-    Where values come in uneven clumps, `slopes` widens it until nine rows in ten have a
-    neighbouring value in reach; the slopes of the others would count as 0.
-    """
+def corrected_kernel(dimensions: Sequence[Dimension], values: Floats) -> list[Axis]:
+    """The fit's kernel at second order, widened just enough to identify slopes and contrasts."""
     kernel: list[Axis] = []
     for dimension, value in zip(dimensions, values, strict=True):
         if isinstance(dimension, Categorical):
@@ -48,8 +42,7 @@ def corrected_kernel(
             continue
         profile = profiles.kernel_profile(dimension.family)
         neighbours = 1 if len(dimension.distinct) == 2 else 2
-        gap = max(dimension.resolution, _isolation(dimension) if slopes else 0.0)
-        least = (neighbours + 0.1) * gap / min(profile.support, 4.0)
+        least = (neighbours + 0.1) * dimension.resolution / min(profile.support, 4.0)
         axis = dimension.axis(value)
         if axis.bandwidth < least and not (axis.at_source or axis.at_target):
             axis = dimension.axis(least)
@@ -57,12 +50,11 @@ def corrected_kernel(
     return kernel
 
 
-def _isolation(dimension: Continuous) -> float:
-    """The 90th percentile over rows of the distance to the nearest other value."""
-    values, counts = np.unique(dimension.column, return_counts=True)
-    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
-    nearest = np.minimum(gaps[:-1], gaps[1:])
-    return float(np.quantile(nearest, 0.9, weights=counts, method="inverted_cdf"))
+def slope_reach(axis: Axis, values: Floats) -> Floats:
+    """How far from each value another may lie, and still weigh enough to give it a slope."""
+    assert isinstance(axis, Smooth)
+    stretch = (axis.at_target or axis.at_source or np.ones_like)(values)
+    return axis.bandwidth * stretch * min(axis.profile.support, _GAUSSIAN_REACH)
 
 
 def factor_columns(

@@ -66,6 +66,8 @@ class LeastSquaresCV(_LocalCriterion):
 class CorrectedAic(_LocalCriterion):
     """Hurvich, Simonoff and Tsai's log MSE + (1 + T/n)/(1 − (T + 2)/n), T the smoother's trace."""
 
+    holds_out = False
+
     def __call__(self, values: Floats) -> Evaluation:
         sample, n = self.sample, len(self.sample)
         sums, solution = self.fit(sample.at(sample.x.rows), values)

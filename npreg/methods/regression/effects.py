@@ -1,21 +1,62 @@
-"""What a regressor's effect means: a slope, or a contrast between two of its values."""
+"""What a regressor's effect means: a slope, a step to the nearest value, or a contrast."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from npreg.common import Floats, Kind
-from npreg.methods.regression.sandwich import Averages, Query, average
+from npreg.common import Bools, Floats, Ints, Kind
+from npreg.methods.regression.sandwich import (
+    Averages,
+    Query,
+    RowSums,
+    as_averages,
+    average,
+    sum_over_rows,
+)
 from npreg.methods.regression.smoother import MEAN, Smoother
 
 
-@dataclass(frozen=True)
-class Effect:
-    """The slope along an axis; or, given `change`, the fit at its second value less its first."""
+@dataclass(frozen=True, eq=False)
+class Part:
+    """An output of a smoother at some rows, times a factor for each row (None for 1).
 
-    axis: int
-    change: tuple[float, float] | None = None
+    With `fixed`, an axis and a value, the rows are taken with that axis set to that value.
+    """
+
+    rows: Floats
+    output: int = MEAN
+    factors: Floats | None = None
+    fixed: tuple[int, float] | None = None
+
+    @property
+    def at(self) -> Floats:
+        return replaced(self.rows, *self.fixed) if self.fixed else self.rows
+
+    def take(self, index: Ints) -> Part:
+        factors = None if self.factors is None else self.factors[index]
+        return Part(self.rows[index], self.output, factors, self.fixed)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """What is averaged over the sample: at each row the sum of `parts`, less any `baseline`."""
+
+    parts: Sequence[Part]
+    baseline: Part | None = None
+
+    def take(self, index: Ints) -> Quantity:
+        baseline = self.baseline and self.baseline.take(index)
+        return Quantity([part.take(index) for part in self.parts], baseline)
+
+    @property
+    def plain_slope(self) -> Part | None:
+        """Its one part, if that is an unscaled slope."""
+        first = self.parts[0]
+        plain = len(self.parts) == 1 and first.factors is None and first.output != MEAN
+        return first if plain else None
 
 
 def replaced(rows: Floats, axis: int, value: Floats | float) -> Floats:
@@ -34,27 +75,80 @@ def gradient_query(rows: Floats, axis: int, kind: Kind) -> Query:
     return Query(replaced(rows, axis, upper), MEAN, replaced(rows, axis, upper - 1))
 
 
-def average_effects(
-    smoother: Smoother, rows: Floats, effects: Sequence[Effect], shares: Floats,
-    noise: Floats | None,
-) -> Averages:  # fmt: skip
-    """Each effect's mean under each column of `shares`, effect by effect.
+def gaps_beside(values: Floats, points: Floats) -> tuple[Floats, Floats]:
+    """The distance from each point to the nearest other of the sorted values, below and above."""
+    padded = np.concatenate([[-np.inf], values, [np.inf]])
+    below, above = padded.searchsorted(points) - 1, padded.searchsorted(points, "right")
+    return points - padded[below], padded[above] - points
+
+
+def slope_parts(
+    rows: Floats, axis: int, factors: Floats | None, values: Floats, isolated: Bools
+) -> list[Part]:
+    """The slope along an axis with these sorted values, times `factors`.
+
+    An `isolated` row has no other value near it, so the data hold no derivative there. Its
+    slope is the step to the nearest value, per unit; midway between two, the mean of both steps.
+    """
+    if not isolated.any():
+        return [Part(rows, axis, factors)]
+    factors = np.ones(len(rows)) if factors is None else factors
+    below, above = gaps_beside(values, rows[:, axis])
+    down, up = (isolated & (own < 1.01 * other) for own, other in ((below, above), (above, below)))
+    share, parts = factors / np.maximum(1.0 * down + up, 1), [Part(rows, axis, factors * ~isolated)]
+    for steps, move in (down, -below), (up, above):
+        if steps.any():
+            per_unit, beside = steps * share / move, rows[:, axis] + np.where(steps, move, 0.0)
+            parts += [
+                Part(replaced(rows, axis, beside), MEAN, per_unit),
+                Part(rows, MEAN, -per_unit),
+            ]
+    return parts
+
+
+def average_quantities(
+    smoother: Smoother, quantities: Sequence[Quantity], shares: Floats, noise: Floats | None
+) -> Averages:
+    """Each quantity's mean under each column of `shares`, quantity by quantity.
 
     Slopes are so noisy row by row that their spread must allow for the errors' variances, `noise`.
+    The plain slopes among them must be at the same rows, so that one pass serves them all.
     """
     groups = shares.shape[1]
-    slopes = [effect.axis for effect in effects if effect.change is None]
-    of_slopes = average(smoother, rows, slopes, shares, noise) if slopes else None
-    baseline: tuple[tuple[int, float], Averages] | None = None
-    parts = []
-    for effect in effects:
-        if effect.change is None:
-            assert of_slopes is not None
-            first = slopes.index(effect.axis) * groups
-            parts.append(of_slopes.take(slice(first, first + groups)))
+    slopes = [part for quantity in quantities if (part := quantity.plain_slope)]
+    outputs = [part.output for part in slopes]
+    of_slopes = average(smoother, slopes[0].rows, outputs, shares, noise) if slopes else None
+    baseline: tuple[tuple[int, float] | None, Averages] | None = None
+    found = []
+    for quantity in quantities:
+        if of_slopes is not None and (slope := quantity.plain_slope):
+            first = outputs.index(slope.output) * groups
+            found.append(of_slopes.take(slice(first, first + groups)))
             continue
-        start, end = (replaced(rows, effect.axis, value) for value in effect.change)
-        if baseline is None or baseline[0] != (effect.axis, effect.change[0]):
-            baseline = (effect.axis, effect.change[0]), average(smoother, start, [MEAN], shares)
-        parts.append(average(smoother, end, [MEAN], shares) - baseline[1])
-    return Averages.join(parts)
+        found.append(_average_of_sum(smoother, quantity.parts, shares, noise))
+        if start := quantity.baseline:
+            if baseline is None or start.fixed is None or baseline[0] != start.fixed:
+                baseline = start.fixed, average(smoother, start.at, [MEAN], shares)
+            found[-1] = found[-1] - baseline[1]
+    return Averages.join(found)
+
+
+def _average_of_sum(
+    smoother: Smoother, parts: Sequence[Part], shares: Floats, noise: Floats | None
+) -> Averages:
+    # The noise of several slopes is correlated, so it is left in the spread.
+    noisy = [part for part in parts if part.output != MEAN]
+    values, variances = np.zeros((2, len(shares), 1))
+    weights = np.zeros((len(smoother.sample), 1, shares.shape[1]))
+    for part in parts:
+        factors = np.ones((len(shares), 1)) if part.factors is None else part.factors[:, None]
+        if not factors.any():
+            continue
+        used = slice(None) if factors.all() else np.flatnonzero(factors)
+        own_noise = noise if noisy == [part] else None
+        rows = part.at if factors.all() else part.at[used]
+        sums = sum_over_rows(smoother, rows, [part.output], (shares * factors)[used], own_noise)
+        values[used] += factors[used] * sums.values
+        variances[used] += factors[used] ** 2 * sums.variances
+        weights += sums.weights
+    return as_averages(RowSums(values, variances, weights), shares)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,6 @@ from npreg.methods.regression.local import STABILISED
 from npreg.methods.regression.smoother import (
     MEAN,
     LinearEstimates,
-    LocalSmoother,
     Smoother,
     distinct_blocks,
 )
@@ -30,6 +30,8 @@ _TILE_NUMBERS = 2**21
 _TILE_TARGETS = 2048
 _DENSE_PAIRS = 3e8  # up to here, the weights themselves give exact degrees of freedom
 _SECONDS_PER_PAIR = 1e-8
+_TYPICAL_DF = 0.7  # times 1/Σ l²: Satterthwaite's value for the corrected fit's Gaussian weights
+_AMPLE_DF = 200  # were the true number a quarter of this, an interval would be 2% wider
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,21 @@ def average(
 
     Given the errors' variances as `noise`, the spread loses the part that is due to them.
     """
+    return as_averages(sum_over_rows(smoother, rows, outputs, shares, noise), shares)
+
+
+class RowSums(NamedTuple):
+    """Outputs and their variances by [row, output], and the weights of their sums over rows."""
+
+    values: Floats
+    variances: Floats
+    weights: Floats  # [source, output, column of shares]
+
+
+def sum_over_rows(
+    smoother: Smoother, rows: Floats, outputs: Sequence[int], shares: Floats, noise: Floats | None
+) -> RowSums:
+    """The variances are 0 unless `noise` is given."""
     distinct, places, blocks = distinct_blocks(smoother, rows)
     merged = shares if isinstance(places, slice) else add_by_label(places, shares, len(distinct))
     values, variances = np.zeros((2, len(distinct), len(outputs)))
@@ -113,7 +130,11 @@ def average(
         weights += estimates.average(merged[block])
         if noise is not None and (squares := estimates.squares(noise)) is not None:
             variances[block] = np.nan_to_num(squares)
-    values = values[places]
+    return RowSums(values[places], variances[places], weights)
+
+
+def as_averages(sums: RowSums, shares: Floats) -> Averages:
+    values, variances, weights = sums
     defined = np.isfinite(values[:, 0])
     shares, values = shares * defined[:, None], np.nan_to_num(values)
     totals = np.where(shares.any(axis=0), shares.sum(axis=0), np.nan)
@@ -121,7 +142,7 @@ def average(
     spread = (values[:, :, None] - means) * (shares / totals)[:, None]
     if variances.any():
         seen = np.einsum("ikg,ikg->kg", spread, spread)
-        by_chance = variances[places].T @ (shares / totals) ** 2
+        by_chance = variances.T @ (shares / totals) ** 2
         spread *= np.sqrt(1 - by_chance / np.maximum(seen, by_chance + 1e-307))
     on_rows, spread = (array.reshape(len(array), -1) for array in (weights / totals, spread))
     return Averages(means.ravel(), on_rows, spread, int((~defined).sum()))
@@ -180,11 +201,10 @@ class Sandwich:
         Adding half of it back is the first-order form of Bell and McCaffrey's (I − H_gg)^(−½).
         """
         smoother, sample = self.smoother, self.sample
-        if not isinstance(smoother, LocalSmoother):
-            return np.zeros(len(sample))
         total, known = np.empty(len(sample)), np.nan_to_num(residuals)
-        for rows in np.array_split(sample.x.order, -(-len(sample) // smoother.block_rows)):
-            total[rows] = smoother.at(sample.x.rows[rows], [MEAN]).within_clusters(rows, known)
+        for rows in self._source_blocks(smoother.block_rows):
+            estimates = smoother.at(sample.x.rows[rows], [MEAN])
+            total[rows] = estimates.within_clusters(rows, known[rows])
         return total - self.leverage * known
 
     def by_unit(self, by_row: Floats, rows: Ints | slice = slice(None)) -> Floats:
@@ -205,13 +225,20 @@ class Sandwich:
 
     def at_points(self, query: Query, for_interval: bool = True) -> tuple[Floats, Floats]:
         """Each estimate's variance and degrees of freedom, which only an interval needs exactly."""
-        pairs = len(query.rows) * len(self.sample)
-        dense = pairs <= (_DENSE_PAIRS if for_interval else _DENSE_PAIRS / 1000)
-        if not dense and self.sample.clusters is None and query.baseline is None:
-            quick = self._from_moments(query)
-            if quick is not None:
-                return quick
-        seconds = pairs * _SECONDS_PER_PAIR * len(query.parts())
+        affordable = int(_DENSE_PAIRS / len(self.sample))
+        many = len(query.rows) > (affordable if for_interval else affordable / 1000)
+        independent = self.sample.clusters is None and query.baseline is None
+        if not (many and independent and (quick := self._from_moments(query, for_interval))):
+            return self._exactly(query)
+        variance, df = quick
+        # Only few degrees of freedom move an interval, so the fewest are the ones to make exact.
+        fewest = np.argsort(df, kind="stable")[: affordable * for_interval]
+        fewest = np.sort(fewest[df[fewest] < _AMPLE_DF])
+        df[fewest] = self._exactly(query.take(fewest))[1]
+        return variance, df
+
+    def _exactly(self, query: Query) -> tuple[Floats, Floats]:
+        seconds = len(query.rows) * len(self.sample) * _SECONDS_PER_PAIR * len(query.parts())
         if seconds > MOST_SECONDS:
             raise too_much_work(self.sample.at(query.rows), seconds, MOST_SECONDS)
         starts = range(0, len(query.rows), _TILE_TARGETS)
@@ -257,18 +284,22 @@ class Sandwich:
         scale = sizes @ (sizes - 1) * np.mean(errors**2)
         return float(np.clip(products / scale, 0, 1)) if scale else 0.0
 
-    def _from_moments(self, query: Query) -> tuple[Floats, Floats] | None:
-        """Linear in the number of rows, with a typical 0.7/Σ l² degrees of freedom."""
+    def _from_moments(self, query: Query, for_interval: bool) -> tuple[Floats, Floats] | None:
+        """Variances in time linear in the rows, and rough degrees of freedom."""
+        sample, parts = self.sample, []
         distinct, places, blocks = distinct_blocks(self.smoother, query.rows)
-        parts = []
         for block in blocks:
             estimates = self.smoother.at(distinct[block], [query.output, MEAN])
-            noisy, plain = map(estimates.squares, (self.residuals**2, np.ones(len(self.sample))))
-            if noisy is None or plain is None:
+            if (noisy := estimates.squares(self.residuals**2)) is None:
                 return None
-            parts.append([noisy[:, 0], plain[:, 1]])
+            unweighted = estimates.squares(sample.weights**-2.0) if for_interval else noisy
+            assert unweighted is not None
+            parts.append([noisy[:, 0], unweighted[:, 1]])
         variance, squares = np.concatenate(parts, axis=1)[:, places]
-        return variance, np.maximum(0.7 / np.maximum(squares, 1e-300), 1.0)
+        # Unequal weights cost what `_from_weights` allows, or what their fourth moment implies.
+        kish = sample.effective_size / len(sample)
+        kept = min(kish**2, np.mean(sample.weights**2) ** 2 / np.mean(sample.weights**4))
+        return variance, np.maximum(kept * _TYPICAL_DF / np.maximum(squares, 1e-300), 1.0)
 
     def covariance(self, query: Query) -> Floats:
         total = np.zeros((len(query.rows), len(query.rows)))

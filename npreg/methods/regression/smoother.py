@@ -41,6 +41,12 @@ class LinearEstimates(Protocol):
     def gain(self) -> Floats:
         """The weight, in the first output, of a row of weight 1 that lies at the target."""
 
+    def within_clusters(self, rows: Ints, column: Floats) -> Floats:
+        """Σ l_ij·column_j over target i's own cluster, for the first output.
+
+        The targets are these rows of the sample, which hold whole clusters, as does `column`.
+        """
+
 
 class Smoother(Protocol):
     """What inference needs of a regression."""
@@ -60,29 +66,24 @@ class Smoother(Protocol):
 class LocalSmoother:
     """Local least squares of the response on `columns`, weighted by `kernel`.
 
-    Covariate k ≥ 1 is the dummy `dummies[k − 1]`, an (axis, level) pair. Slopes use
-    `slope_kernel`, if there is one.
+    Covariate k ≥ 1 is the dummy `dummies[k − 1]`, an (axis, level) pair.
     """
 
     def __init__(
         self, sample: Sample, kernel: Kernel, columns: tuple[Column, ...],
-        dummies: Sequence[tuple[int, int]] = (), slope_kernel: Kernel | None = None,
+        dummies: Sequence[tuple[int, int]] = (),
     ) -> None:  # fmt: skip
         self.sample, self.kernel, self.dummies = sample, kernel, dummies
-        self.slope_kernel = slope_kernel or kernel
         numbered = list(enumerate(dummies, start=1))
         exclusive = {(j, k) for j, a in numbered for k, b in numbered if j < k and a[0] == b[0]}
         self.design = local_design(columns, frozenset(exclusive))
         self.block_rows = _BLOCK_NUMBERS // (self.design.terms.size + 4 * len(columns))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        arguments = self.kernel, self.design.columns, self.dummies, self.slope_kernel
-        return LocalSmoother, (self.sample, *arguments)
+        return LocalSmoother, (self.sample, self.kernel, self.design.columns, self.dummies)
 
     def refit(self, sample: Sample) -> LocalSmoother:
-        return LocalSmoother(
-            sample, self.kernel, self.design.columns, self.dummies, self.slope_kernel
-        )
+        return LocalSmoother(sample, self.kernel, self.design.columns, self.dummies)
 
     def covariates(self, rows: Floats) -> Floats:
         dummies = (rows[:, axis] == level for axis, level in self.dummies)
@@ -103,7 +104,7 @@ class LocalSmoother:
         slopes = any(output != MEAN for output in outputs)
         if slopes and all(not column.monomial for column in design.columns):
             return self._derivatives(pairs, outputs)
-        kernel, covariates = self.slope_kernel if slopes else self.kernel, self.covariates(rows)
+        kernel, covariates = self.kernel, self.covariates(rows)
         selectors = [
             design.selector((), covariates)
             if output == MEAN
@@ -200,15 +201,12 @@ class LocalEstimates:
         return unit * np.maximum(np.column_stack(forms), 0.0)
 
     def within_clusters(self, rows: Ints, column: Floats) -> Floats:
-        """Σ l_ij·column_j over target i's own cluster, where the targets are these sample rows."""
-        clusters, sums = self.smoother.sample.clusters, self.sums
-        sources = self._sources(slice(None))
-        assert clusters is not None
-        pairs = Pairs(sums.pairs.sources, sums.pairs.targets, (clusters, clusters[rows]))
+        sums, sources = self.sums, self._sources(rows)
+        within = same_cluster(self.smoother.sample, rows, sums.pairs.targets)
         # Each covariate comes with and without `column`, since the engine needs the weights first.
         values = np.stack([sources, sources * column[:, None]], axis=2).reshape(len(column), -1)
         terms = Terms({m: 2 * width for m, width in self.design.row_terms.widths.items()})
-        own = Sums(pairs.within_groups, [*sums.kernel, SAME_GROUP], values, terms)
+        own = Sums(within, [*sums.kernel, SAME_GROUP], values, terms)
         found = np.einsum("it,it->i", self._adjoint(self.duals[:, 0]), own.values[:, 1::2])
         return found * np.exp(own.log_scale - sums.log_scale)
 
@@ -217,6 +215,13 @@ class LocalEstimates:
         at_target = self.design.selector((), self.smoother.covariates(targets))
         own = own_weight(self.sums.kernel, targets) * np.exp(-self.sums.log_scale)
         return own * (self.duals[:, 0] * at_target).sum(axis=1)
+
+
+def same_cluster(sample: Sample, rows: Ints, points: Points) -> Pairs:
+    """These rows against each other, with the cluster as a last axis for `SAME_GROUP`."""
+    assert sample.clusters is not None
+    extended = points.with_groups(sample.clusters[rows])
+    return Pairs(extended, extended)
 
 
 def local_size(sample: Sample, kernel: Kernel, rows: Floats) -> Floats:

@@ -16,16 +16,16 @@ from npreg.engine.profiles import Profile
 from npreg.engine.sums import Sums
 from npreg.methods.bandwidths.criterion import Criterion, Evaluation
 from npreg.methods.bandwidths.dimensions import Continuous, Parameter
+from npreg.methods.bandwidths.findings import CHANCE
 from npreg.methods.bandwidths.search import Selection, search
 from npreg.methods.sample import Sample
-from npreg.methods.semiparametric.linear_part import standardise
+from npreg.methods.standardise import standardise
 
 Loss = Callable[[Floats, Floats], tuple[Floats, Floats]]
 """From responses and predictions to each row's loss and its derivative in the prediction."""
 
 Found = tuple[float, Selection]
 
-CHANCE = 16.0  # a `gain` that fitting noise seldom reaches
 _CLIP = 2.0**-26  # np's
 _TERMS = Terms({(): 2, (0,): 2})
 _SCAN_ROWS = 600
@@ -106,12 +106,12 @@ class BandwidthCriterion(Criterion):
 
     def __init__(self, sample: Sample, dimensions: Sequence[Continuous], loss: Loss) -> None:
         super().__init__(sample, dimensions)
-        self.profile, self.loss = dimensions[0].profile, loss
+        self.profile, self.row_loss = dimensions[0].profile, loss
 
     def __call__(self, values: Floats) -> Evaluation:
         index = self.sample.x.rows[:, 0]
         index = (index - index.mean()) / values[0]
-        value, gradient = held_out_loss(self.sample, index, self.profile, self.loss)
+        value, gradient = held_out_loss(self.sample, index, self.profile, self.row_loss)
         return value, lambda: np.array([-index @ gradient()])
 
 
@@ -141,7 +141,7 @@ class JointCriterion(BandwidthCriterion):
         if not (length := normal @ direction):
             return np.nan, values.copy
         index = z @ (direction / (length * bandwidth))
-        value, by_row = held_out_loss(self.sample, index, self.profile, self.loss)
+        value, by_row = held_out_loss(self.sample, index, self.profile, self.row_loss)
 
         def gradient() -> Floats:
             slopes = by_row()
@@ -161,12 +161,10 @@ class IndexSearch:
         self, sample: Sample, dimension: Callable[[Floats], Continuous], loss: Loss,
         bandwidth: float | None,
     ) -> None:  # fmt: skip
-        x, _, scales = standardise(sample.x.rows, sample.weights)
-        variances, axes = np.linalg.eigh(x.T @ (x * sample.weights[:, None]) / len(x))
-        whitening = axes / np.sqrt(np.maximum(variances, 1e-14))
-        whitening = whitening @ _principal_axes(x @ whitening, sample)
-        self.to_beta, self.bandwidth = whitening / scales[:, None], bandwidth
-        self.sample = replace(sample, x=Points(x @ whitening, sample.x.continuous))
+        z, _, transform = standardise(sample.x.rows, sample.weights)
+        axes = _principal_axes(z, sample)
+        self.to_beta, self.bandwidth = transform @ axes, bandwidth
+        self.sample = replace(sample, x=Points(z @ axes, sample.x.continuous))
         self.dimension, self.loss = dimension(self.sample.x.rows[:, 0]), loss
         anchor = None if bandwidth is None else self.to_beta[0]
         self.factory = partial(
@@ -184,18 +182,20 @@ class IndexSearch:
         return beta / beta[0], self.bandwidth or float(point[0] / abs(beta[0]))
 
     def descend(self, sample: Sample, start: Floats) -> Found:
-        limits = {0: (self.bandwidth, self.bandwidth)} if self.bandwidth else {}
+        low, high = self.dimension.limits()
+        low = max(low, sample.least_widths.get(0, 0.0) / self.dimension.kernel_sd)
+        limits = {0: (self.bandwidth or low, self.bandwidth or high)}
         found = search(self.factory, sample, rate=5, nmulti=1, seed=0, limits=limits, start=start)
         return self.factory(sample)(found.values)[0], found
 
-    def run(self, nmulti: int | None, seed: int) -> tuple[Selection, bool]:
+    def run(self, sample: Sample, nmulti: int | None, seed: int) -> tuple[Selection, bool]:
         """The optimum, and whether a slightly lower one was passed over as noise.
 
         The first descent starts from the best direction at the reference bandwidth. Restarts
         find optima that fit noise, with a tiny h or a dummy's groups moved apart; unless
         `nmulti` asks for them, they must beat the first by more than chance would.
         """
-        sample, rng = self.sample, np.random.default_rng(seed)
+        rng = np.random.default_rng(seed)
         few = sample
         if len(sample) > 1.5 * _SCAN_ROWS:
             shuffled = np.argsort(sample.twins)[rng.permutation(len(sample))]
@@ -253,6 +253,37 @@ class IndexSearch:
         axes = np.eye(len(slopes))
         alone = np.linalg.solve(self.to_beta, axes[0])
         return [each for each in (slopes, alone, *axes[:2], *random) if each.any()]
+
+
+class IndexTuning:
+    """An index search as the hold-out guard sees it: on the model matrix, whatever its groups."""
+
+    def __init__(self, index: IndexSearch, nmulti: int | None, seed: int) -> None:
+        self.index, self.nmulti, self.seed = index, nmulti, seed
+
+    def _rotated(self, sample: Sample) -> Sample:
+        """With the search's own columns. Its h is in sds of the index, as are floors under it."""
+        floors = [width / sample.x.rows[:, k].std() for k, width in sample.least_widths.items()]
+        return replace(sample, x=self.index.sample.x, least_widths={0: max(floors, default=0.0)})
+
+    def search(self, sample: Sample) -> tuple[Selection, bool]:
+        return self.index.run(self._rotated(sample), self.nmulti, self.seed)
+
+    def loss(self, sample: Sample, optimum: tuple[Selection, bool]) -> tuple[float, float]:
+        return self.index.factory(self._rotated(sample)).loss(optimum[0].values)
+
+    def smoother(
+        self, optimum: tuple[Selection, bool], axes: Sequence[int]
+    ) -> list[tuple[Selection, bool]]:
+        """The reference bandwidth, along this direction and along that of least squares."""
+        index, point = self.index, optimum[0].values
+        directions = point[1:], _least_squares(index.sample.x.rows, index.sample)[0]
+        starts = [index._start(index.sample, each) for each in directions if each.any()]
+        return [(Selection(start, True), False) for start in starts if start[0] > 1.5 * point[0]]
+
+    def width(self, optimum: tuple[Selection, bool], axis: int) -> float:
+        beta, bandwidth = self.index.read(optimum[0].values)
+        return bandwidth * self.index.dimension.kernel_sd / max(abs(float(beta[axis])), 1e-300)
 
 
 def _least_squares(z: Floats, sample: Sample) -> tuple[Floats, Floats]:

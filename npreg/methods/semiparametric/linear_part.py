@@ -10,7 +10,7 @@ import numpy as np
 
 from npreg.common import Floats, Ints
 from npreg.engine.axes import Terms
-from npreg.engine.points import Points
+from npreg.engine.points import Points, add_by_label
 from npreg.engine.sums import Sums
 from npreg.methods.regression.effects import replaced
 from npreg.methods.regression.sandwich import Sandwich
@@ -44,14 +44,6 @@ class Layout:
     def smoothed_sample(self, sample: Sample) -> Sample:
         continuous = [sample.x.continuous[axis] for axis in self.smoothed]
         return replace(sample, x=Points(sample.x.rows[:, self.smoothed], continuous))
-
-
-def standardise(matrix: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
-    """Columns with mean 0 and variance 1, with their centres and scales."""
-    centres = np.average(matrix, axis=0, weights=weights)
-    scales = np.sqrt(np.average((matrix - centres) ** 2, axis=0, weights=weights))
-    scales[scales == 0] = 1.0  # a resample may lose a rare level
-    return (matrix - centres) / scales, centres, scales
 
 
 def applied(estimates: LocalEstimates, columns: Floats) -> Floats:
@@ -115,6 +107,13 @@ class CombinedEstimates:
         """The coefficients' share is taken as that of least squares on the loadings."""
         loadings = self._linear[0][:, 0]
         return self.local.gain() + ((loadings @ self.bread()) * loadings).sum(axis=1)
+
+    def within_clusters(self, rows: Ints, column: Floats) -> Floats:
+        (loadings, influence), clusters = self._linear, self.local.smoother.sample.clusters
+        assert clusters is not None
+        labels = np.unique(clusters[rows], return_inverse=True)[1]
+        moves = add_by_label(labels, influence[rows] * column[:, None], labels.max() + 1)
+        return self.local.within_clusters(rows, column) + np.vecdot(loadings[:, 0], moves[labels])
 
 
 def local_outputs(outputs: list[int]) -> tuple[list[int], list[int]]:

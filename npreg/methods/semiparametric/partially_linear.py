@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from npreg.common import Floats
+from npreg.common import Bools, Floats
 from npreg.engine.axes import Kernel
 from npreg.methods.regression.local import Column
-from npreg.methods.regression.sandwich import evaluate
+from npreg.methods.regression.sandwich import Sandwich, evaluate
 from npreg.methods.regression.smoother import MEAN, LocalSmoother
 from npreg.methods.sample import Sample
 from npreg.methods.semiparametric.linear_part import (
@@ -19,8 +19,13 @@ from npreg.methods.semiparametric.linear_part import (
     Layout,
     applied,
     local_outputs,
-    standardise,
 )
+from npreg.methods.standardise import standardise
+
+MOST_MISMATCH = 0.4  # standard errors; a 95% interval then still covers 93%
+_MOST_LOST = 0.5  # of a change in β, that β̂ may fail to follow or overshoot
+_MOST_NOISE = 1.5  # times the standard error under one bandwidth
+_NOTHING_LEFT = 1e-12  # of a column's variance
 
 
 class PartiallyLinear:
@@ -33,9 +38,9 @@ class PartiallyLinear:
         self, sample: Sample, layout: Layout, kernels: Sequence[Kernel], columns: tuple[Column, ...]
     ) -> None:
         self.sample, self.layout, self.kernels, self.columns = sample, layout, kernels, columns
-        self.x, self.centres, self.scales = standardise(
-            layout.matrix(sample.x.rows), sample.weights
-        )
+        self.shared = all(kernel is kernels[0] for kernel in kernels)
+        self.matrix = layout.matrix(sample.x.rows)
+        self.x, self.centres, self.transform = standardise(self.matrix, sample.weights)
         self.link = LocalSmoother(layout.smoothed_sample(sample), kernels[0], columns)
 
     @property
@@ -46,16 +51,20 @@ class PartiallyLinear:
         return PartiallyLinear(sample, self.layout, self.kernels, self.columns)
 
     def _column_fits(self, z: Floats, outputs: Sequence[int]) -> Floats:
-        """Each column of x smoothed by its own kernel, as [target, output, column]."""
+        """Each column smoothed by its own kernel, then standardised: [target, output, column]."""
+        if self.shared:  # the two steps then commute, and this order loses no precision
+            columns, transform = self.x, np.eye(len(self.centres))
+        else:
+            columns, transform = self.matrix - self.centres, self.transform
         smoothers = (
             LocalSmoother(replace(self.link.sample, y=column[:, None]), kernel, self.columns)
-            for column, kernel in zip(self.x.T, self.kernels[1:], strict=True)
+            for column, kernel in zip(columns.T, self.kernels[1:], strict=True)
         )
-        return np.stack([evaluate(smoother, z, outputs) for smoother in smoothers], axis=2)
+        return np.stack([evaluate(each, z, outputs) for each in smoothers], axis=2) @ transform
 
     @cached_property
     def unexplained(self) -> Floats:
-        """x − Ê[x|z], standardised by the spread of x."""
+        """x − Ê[x|z], for the standardised x."""
         return self.x - self._column_fits(self.link.sample.x.rows, [MEAN])[:, 0]
 
     @cached_property
@@ -83,22 +92,46 @@ class PartiallyLinear:
 
     @property
     def coefficients(self) -> Floats:
-        return self._slopes / self.scales
+        return self.transform @ self._slopes
 
     @property
     def influence(self) -> Floats:
         """The weights [row, coefficient] of the coefficients on the responses."""
-        return self._influence / self.scales
+        return self._influence @ self.transform.T
 
     @property
-    def mismatch(self) -> Floats:
-        """The bias that comes of smoothing y and x differently: 0 if they share a kernel."""
-        return (self._influence.T @ self.x @ self._slopes - self._slopes) / self.scales
+    def linear_part(self) -> Floats:
+        """x′β̂ at each row, less its mean."""
+        return self.x @ self._slopes
+
+    @cached_property
+    def standard_errors(self) -> Floats:
+        """Rough ones, from the plain residuals, against which to judge a bias."""
+        fitted = evaluate(self.link, self.link.sample.x.rows, [MEAN])[:, 0]
+        residuals = self.sample.y[:, 0] - fitted - self.unexplained @ self._slopes
+        noise = Sandwich(self).by_unit(self.influence * residuals[:, None])
+        rounding = 1e-8 * self.sample.y.std() * np.linalg.norm(self.transform, axis=1)
+        return np.linalg.norm(noise, axis=0) + rounding
 
     @property
-    def retained(self) -> float:
-        """The least share of any change in β that β̂ follows: 1 if y and x share a kernel."""
-        return float(np.linalg.eigvals(self._influence.T @ self.x).real.min())
+    def mismatched(self) -> bool:
+        """Whether smoothing y and x differently biases some coefficient noticeably."""
+        follows = self._influence.T @ self.x  # the identity, if they share a kernel
+        bias = self.transform @ (follows @ self._slopes - self._slopes)
+        # A fit that runs through y leaves β̂ near 0, and the estimate of its bias with it.
+        lost = np.abs(np.linalg.eigvals(follows) - 1).max() > _MOST_LOST
+        return bool(lost or (np.abs(bias) > MOST_MISMATCH * self.standard_errors).any())
+
+    def noisier_than(self, other: PartiallyLinear) -> bool:
+        """Whether a fit to some column of x takes up far more of it than in another model."""
+        ours, theirs = (np.linalg.norm(each.influence, axis=0) for each in (self, other))
+        return bool((ours > _MOST_NOISE * theirs).any())
+
+    def absorbed(self) -> Bools:
+        """The columns of x of which nothing is left once z is accounted for."""
+        variances, axes = np.linalg.eigh(self.unexplained.T @ self.unexplained / len(self.x))
+        moves = np.abs(self.matrix.std(axis=0)[:, None] * self.transform @ axes)
+        return ((moves > 1e-3 * moves.max(axis=0)) & (variances < _NOTHING_LEFT)).any(axis=1)
 
     def at(self, rows: Floats, outputs: Sequence[int]) -> CombinedEstimates:
         return self.combine(self.link, rows, outputs)
@@ -117,7 +150,8 @@ class PartiallyLinear:
             layout.matrix(rows) - self.centres if output == MEAN else layout.slopes(rows, output)
             for output in outputs
         ]
-        loadings = np.stack(linear, axis=1) / self.scales - factors[..., None] * smoothed[:, picks]
+        loadings = np.stack(linear, axis=1) @ self.transform
+        loadings -= factors[..., None] * smoothed[:, picks]
         values = factors * local.values[:, picks] + loadings @ self._slopes
         return CombinedEstimates(
             values, local, picks, factors, lambda: (loadings, self._influence), lambda: self.bread

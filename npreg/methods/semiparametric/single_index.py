@@ -11,13 +11,13 @@ import numpy as np
 from npreg.common import Bools, Floats
 from npreg.engine.points import Points
 from npreg.methods.bandwidths.dimensions import Continuous
+from npreg.methods.bandwidths.findings import CHANCE
 from npreg.methods.regression.correction import corrected_smoother
 from npreg.methods.regression.local import Column, polynomial_columns
 from npreg.methods.regression.sandwich import evaluate
 from npreg.methods.regression.smoother import MEAN, LocalSmoother
 from npreg.methods.sample import Sample
 from npreg.methods.semiparametric.index_search import (
-    CHANCE,
     LOSSES,
     BandwidthCriterion,
     IndexSearch,
@@ -29,8 +29,8 @@ from npreg.methods.semiparametric.linear_part import (
     Layout,
     applied,
     local_outputs,
-    standardise,
 )
+from npreg.methods.standardise import standardise
 
 _SLOPE = 0
 _LEAST_LEFT = 1e-6  # of a column's variance
@@ -130,7 +130,9 @@ class SingleIndex:
         """Coefficients whose column the index all but fixes, so that moving them changes no fit."""
         left = self._local[1]
         variances, axes = np.linalg.eigh(left.T @ left / len(left))
-        return np.append(False, np.linalg.norm(axes[:, variances < _LEAST_LEFT], axis=1) > 0.01)
+        moves = self._matrix[:, 1:].std(axis=0)[:, None] * self._free[2] @ axes
+        moves /= np.maximum(np.linalg.norm(moves, axis=0), 1e-300)
+        return np.append(False, np.linalg.norm(moves[:, variances < _LEAST_LEFT], axis=1) > 0.01)
 
     @cached_property
     def _bread(self) -> Floats:
@@ -161,7 +163,7 @@ class SingleIndex:
     @property
     def influence(self) -> Floats:
         """The weights [row, coefficient] of the coefficients on the responses."""
-        return np.column_stack([np.zeros(len(self.sample)), self._influence / self._free[2]])
+        return np.column_stack([np.zeros(len(self.sample)), self._influence @ self._free[2].T])
 
     def at(self, rows: Floats, outputs: Sequence[int]) -> CombinedEstimates:
         matrix = self.layout.matrix(rows)
@@ -175,11 +177,11 @@ class SingleIndex:
 
         def linearise() -> tuple[Floats, Floats]:
             """m̂ moves by m′·(x − Ê[x|v]) with β; a slope m′·s, by the derivative of that."""
-            x, centres, scales = self._free
+            x, centres, transform = self._free
             link = self._steady_link
             steady = link.at(index, [MEAN, _SLOPE])
             means, slope = applied(steady, x), steady.values[:, 1:]
-            unexplained = (matrix[:, 1:] - centres) / scales - means[:, 0]
+            unexplained = (matrix[:, 1:] - centres) @ transform - means[:, 0]
             loadings = np.repeat((slope * unexplained)[:, None], len(outputs), axis=1)
             if _SLOPE in distinct:
                 step = link.kernel[0].unit / 4
@@ -188,7 +190,7 @@ class SingleIndex:
                 turning -= slope * means[:, 1]
             for k, output in enumerate(outputs):
                 if output != MEAN:
-                    direct = slope * self.layout.slopes(rows, output)[:, 1:] / scales
+                    direct = slope * (self.layout.slopes(rows, output)[:, 1:] @ transform)
                     loadings[:, k] = factors[:, [k]] * turning + direct
             return loadings, self._influence
 

@@ -15,7 +15,8 @@ from npreg.methods.regression.correction import power_columns
 from npreg.methods.regression.local import MOST_COLUMNS, Column, polynomial_columns
 from npreg.methods.regression.smoother import MEAN, LocalEstimates, LocalSmoother
 from npreg.methods.sample import Sample
-from npreg.methods.semiparametric.linear_part import Layout, standardise
+from npreg.methods.semiparametric.linear_part import Layout
+from npreg.methods.standardise import standardise
 
 _COMFORTABLE_COLUMNS = 40
 
@@ -62,7 +63,8 @@ class SmoothCoefficients:
         self, sample: Sample, layout: Layout, kernel: Kernel, terms: tuple[Column, ...]
     ) -> None:
         self.sample, self.layout, self.kernel, self.terms = sample, layout, kernel, terms
-        x, self.centres, self.scales = standardise(layout.matrix(sample.x.rows), sample.weights)
+        matrix = layout.matrix(sample.x.rows)
+        x, self.centres, self.transform = standardise(matrix, sample.weights)
         self.inner = replace(layout.smoothed_sample(sample), y=np.column_stack([x, sample.y]))
         self.local = self._local(terms)
         self.block_rows = self.local.block_rows // 2 + 1
@@ -71,7 +73,7 @@ class SmoothCoefficients:
         return SmoothCoefficients, (self.sample, self.layout, self.kernel, self.terms)
 
     def _local(self, terms: Sequence[Column]) -> _Local:
-        return _Local(self.inner, self.kernel, varying_columns(terms, len(self.scales)))
+        return _Local(self.inner, self.kernel, varying_columns(terms, len(self.centres)))
 
     def refit(self, sample: Sample) -> SmoothCoefficients:
         return SmoothCoefficients(sample, self.layout, self.kernel, self.terms)
@@ -84,10 +86,10 @@ class SmoothCoefficients:
             local = self._local(polynomial_columns(axes, 1))  # slopes in z are local linear
 
         def selector(constant: float, x: Floats, monomial: tuple[int, ...] = ()) -> Floats:
-            covariates = np.column_stack([np.full(len(x), constant), x / self.scales])
+            covariates = np.column_stack([np.full(len(x), constant), x @ self.transform])
             return local.design.selector(monomial, covariates)
 
-        x, intercept = layout.matrix(rows) - self.centres, layout.axes + len(self.scales)
+        x, intercept = layout.matrix(rows) - self.centres, layout.axes + len(self.centres)
         selectors = []
         for output in outputs:
             if output in (MEAN, intercept):

@@ -15,6 +15,7 @@ from npreg.engine.axes import own_gradient, own_weight
 from npreg.engine.sums import Pairs
 from npreg.methods.bandwidths.criterion import Criterion, Evaluation
 from npreg.methods.bandwidths.dimensions import Dimension, product_kernel
+from npreg.methods.bandwidths.groupings import joined
 from npreg.methods.bandwidths.search import search
 from npreg.methods.regression.sandwich import average
 from npreg.methods.regression.smoother import MEAN
@@ -40,19 +41,20 @@ _PILOT_ROWS = 4000
 _LEAST_LAMBDA = 1e-4
 _MOST_INFLATION = 2.5  # of a standard error, by the bias correction
 _MOST_SEARCHED_DEGREE = 5
+_SIMPLE = [(1, 1), (3, 1), (3, 4)]
 _LADDER = [(0, 1), (1, 1), (2, 1), *((3, segments) for segments in (1, 2, 3, 5, 8, 12, 20, 32))]
 
 
 class Cells:
-    """The sample's cells. With clusters, they are split by fold and whole folds are left out."""
+    """The sample's cells. With groups to hold out, they are split into folds of groups."""
 
     def __init__(self, sample: Sample, factors: Sequence[int]) -> None:
         points = factor_points(sample.x.rows, factors)
-        if sample.clusters is None:
+        if not sample.groupings:
             self.points, self.labels = distinct_cells(points)
             self.pairs = Pairs(self.points, self.points)
             return
-        folds = sampling_units(sample) % FOLDS
+        folds = sampling_units(sample.with_clusters(joined(sample.groupings))) % FOLDS
         _, first, self.labels = np.unique(
             points.labels * FOLDS + folds, return_index=True, return_inverse=True
         )
@@ -85,7 +87,7 @@ class SplineCV(Criterion):
         kernel = product_kernel(self.dimensions, values)
         sums, inverses, beta = self.equations.solve(self.cells.pairs, kernel)
         own, leverage = np.zeros(len(beta)), np.zeros(len(labels))
-        if self.sample.clusters is None:
+        if not self.sample.groupings:
             own = own_weight(sums.kernel, self.cells.points.rows) * np.exp(-sums.log_scale)
             leverage += weights * own[labels] * rows.forms(labels, inverses)
         fitted = np.einsum("ip,ip->i", rows.values, beta[labels[:, None], rows.columns])
@@ -131,7 +133,7 @@ class SplineSpace:
         self._splines: dict[tuple[int, Shape], Spline] = {}
 
     def on(self, sample: Sample) -> SplineSpace:
-        """The same bases, for these rows under other clusters."""
+        """The same bases, for these rows under other groups."""
         if sample is self.sample:
             return self
         levels = dict(self.levels)
@@ -237,6 +239,51 @@ class SplineSpace:
         if values is None:
             values = np.array([d.start(len(x) ** -0.4) for d in self.dimensions])
         return run.descend(tensor, values, start)
+
+
+@dataclass(frozen=True)
+class SplineTuning:
+    """A spline's search as the hold-out guard sees it. `values` fixes λ, unless it is None."""
+
+    space: SplineSpace
+    tensors: Sequence[bool]
+    values: Floats | None
+
+    def search(self, sample: Sample) -> Candidate:
+        best = self.space.on(sample).select(self.tensors, self.values)
+        if best is None:
+            raise ValueError(
+                f"The data do not determine this spline, or it is too large (over "
+                f"{MOST_COEFFICIENTS:,} coefficients, or too many cells of the factors). Remove a "
+                "collinear term, lower degree or segments, or use basis='additive' or kernel=False."
+            )
+        return best
+
+    def loss(self, sample: Sample, optimum: Candidate) -> tuple[float, float]:
+        space = self.space.on(sample)
+        basis = self.space.basis(optimum.shapes, optimum.tensor)
+        if not space.fits(basis):
+            return math.inf, 1.0
+        return SplineCV(sample, space.dimensions, basis, space.cells).loss(optimum.values)
+
+    def smoother(self, optimum: Candidate, axes: Sequence[int]) -> list[Candidate]:
+        """Lines, and cubics of few segments, in place of any richer shapes along these axes."""
+        choices = []
+        for simple in _SIMPLE:
+            shapes = tuple(
+                self.space.allowed(axis, simple) if axis in axes and sum(simple) < sum(own) else own
+                for axis, own in zip(self.space.wanted, optimum.shapes, strict=True)
+            )
+            if shapes != optimum.shapes:
+                choices.append(replace(optimum, shapes=shapes))
+        return choices
+
+    def width(self, optimum: Candidate, axis: int) -> float:
+        """About that of the kernel whose fit has as many degrees of freedom."""
+        degree, segments = optimum.shapes[list(self.space.wanted).index(axis)]
+        values = self.space.sample.x.distinct(axis)[0]
+        span = float(np.median(np.diff(values))) * len(values)
+        return span / ((degree + segments) * math.sqrt(2 * math.pi))
 
 
 class _Descent:

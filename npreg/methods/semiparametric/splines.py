@@ -17,8 +17,8 @@ from npreg.common import Floats, Ints
 from npreg.engine.axes import Kernel, Table, own_weight, plain_terms
 from npreg.engine.lanes import compiled
 from npreg.engine.points import Points, add_by_label
-from npreg.engine.sums import Pairs, Sums, pair_weights
-from npreg.methods.regression.smoother import MEAN
+from npreg.engine.sums import SAME_GROUP, Pairs, Sums, pair_weights
+from npreg.methods.regression.smoother import MEAN, same_cluster
 from npreg.methods.sample import Sample
 
 _POOLING = 1e-10  # of all rows' equations, so that a cell too small for the basis has a solution
@@ -279,3 +279,12 @@ class SplineEstimates:
         sums = self.sums
         own = own_weight(sums.kernel, sums.pairs.targets.rows) * np.exp(-sums.log_scale)
         return own[self.labels] * self.selectors[0].forms(self.labels, self.inverses)
+
+    def within_clusters(self, rows: Ints, column: Floats) -> Floats:
+        smoother, weights = self.smoother, self.smoother.sample.weights[rows]
+        basis = self.selectors[0].dense(self.size) * (weights * column)[:, None]
+        pairs = same_cluster(smoother.sample, rows, self.points)
+        own = Sums(pairs, [*self.sums.kernel, SAME_GROUP], np.column_stack([weights, basis]))
+        duals = np.nan_to_num(self.selectors[0].times(self.labels, self.inverses))
+        scale = np.exp(own.log_scale - self.sums.log_scale[self.labels])
+        return np.vecdot(duals, own.values[:, 1:]) * scale

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, wraps
@@ -12,14 +11,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 import numpy as np
 import pandas as pd
 
-from npreg.common import Bools, Floats, check_choice, check_fraction
+from npreg.common import Bools, Floats, Ints, check_choice, check_fraction, warn
 from npreg.data import Block, Dataset
 from npreg.engine import parallel
 from npreg.engine.axes import Axis, peak
 from npreg.engine.sums import Sums
 from npreg.methods.bandwidths.dimensions import product_kernel
 from npreg.methods.regression.smoother import weights_cancel
-from npreg.methods.sample import Sample
 from npreg.models.support.options import Options
 from npreg.models.support.plotting import Plots
 from npreg.models.support.selection import Choice, Problem, describe
@@ -85,6 +83,27 @@ class Results(Plots, ABC):
     def response_name(self) -> str:
         return " + ".join(self.dataset.response.names)
 
+    @property
+    def _clusters(self) -> Ints | None:
+        """The clusters of the errors: the caller's, or those that a guard found."""
+        return self.dataset.clusters
+
+    def _doubts(self) -> list[str]:
+        """Reasons to distrust the estimates, beyond those that the search found."""
+        return []
+
+    @cached_property
+    @computes
+    def _warnings(self) -> list[str]:
+        doubts = self._doubts()
+        for doubt in doubts:
+            warn(doubt)
+        return doubts
+
+    def _raise_doubts(self) -> list[str]:
+        """Warn of `_doubts` when an estimate is first asked for, and return them."""
+        return self._warnings
+
     @cached_property
     @computes
     def _fitted(self) -> Floats:
@@ -109,6 +128,7 @@ class Results(Plots, ABC):
         rows, index, complete = self._encode(new)
         values = np.full(len(index), np.nan)
         if len(rows):
+            self._raise_doubts()
             values[complete] = warn_if_undefined(compute(rows))
         return pd.Series(values, index)
 
@@ -130,11 +150,15 @@ class Results(Plots, ABC):
             none = np.empty(0)
             empty = Pointwise(none, none, none, none, np.inf, np.empty((0, 0)).copy)
             return Prediction(empty, index, complete, complete[:0])
+        self._raise_doubts()
         estimates = pointwise(rows)
         warn_if_undefined(estimates.mean)
         return Prediction(estimates, index, complete, self._extrapolated(rows))
 
     def _extrapolated(self, rows: Floats) -> Bools:
+        return self._out_of_range(rows)
+
+    def _out_of_range(self, rows: Floats) -> Bools:
         sample = self.block.values
         return ((rows < sample.min(axis=0)) | (rows > sample.max(axis=0))).any(axis=1)
 
@@ -142,7 +166,8 @@ class Results(Plots, ABC):
         """The results as tables, with `as_text`, `as_html`, `as_latex` and `as_csv`."""
         check_fraction("alpha", alpha)
         with parallel.working(n_jobs=self.options.n_jobs, progress=self.options.progress):
-            return build_summary(self.title, self._header(), self._tables(alpha), self._notes())
+            notes = list(dict.fromkeys([*self._notes(), *self._raise_doubts()]))
+            return build_summary(self.title, self._header(), self._tables(alpha), notes)
 
     def to_r_script(self, data_path: str | PathLike[str] | None = None) -> str:
         """R source that makes the same estimate with np. Writing it needs no R.
@@ -161,12 +186,12 @@ class Results(Plots, ABC):
             header.append(("Dropped (zero weight)", dataset.n_zero_weight))
         if dataset.weighted:
             header.append(("Weights", "sampling"))
-        if dataset.clusters is not None:
-            header.append(("No. Clusters", int(dataset.clusters.max()) + 1))
+        if self._clusters is not None:
+            header.append(("No. Clusters", int(self._clusters.max()) + 1))
         kind = self.options.cov_type
         if kind == "bootstrap":
             kind = f"{self.options.bootstrap} bootstrap"
-        clustered = kind == "robust" and dataset.clusters is not None
+        clustered = kind == "robust" and self._clusters is not None
         return [*header, ("Covariance Type", "cluster" if clustered else kind)]
 
     def _tables(self, alpha: float) -> list[pd.DataFrame]:
@@ -188,11 +213,12 @@ class KernelResults(Results):
     ) -> None:
         super().__init__(dataset, options)
         self.problem, self.choice = problem, choice
+        for doubt in choice.doubts:
+            warn(doubt)
 
     @property
-    def sample(self) -> Sample:
-        """Shared code reads `choice.sample`: on a density, this name draws random rows."""
-        return self.choice.sample
+    def _clusters(self) -> Ints | None:
+        return self.choice.sample.clusters
 
     @cached_property
     def bandwidth(self) -> Bandwidth:
@@ -203,29 +229,29 @@ class KernelResults(Results):
         return product_kernel(self.problem.dimensions, self.choice.values)
 
     def _criterion_name(self) -> str:
-        named = (self.options.bwmethod, self.choice.method, *self.problem.criteria)
-        return next(name for name in named if name and name in self.problem.criteria)
+        named = (self.choice.method, *self.problem.criteria)
+        return next(name for name in named if name in self.problem.criteria)
 
     @computes
     def criterion(self, method: str | None = None) -> float:
         """A selection criterion at these bandwidths, in the sign and scale of np's `fval`."""
         method = method or self._criterion_name()
         check_choice("method", method, self.problem.criteria)
-        return self.problem.factory(method)(self.choice.sample)(self.choice.values)[0]
+        return self.problem.factory(method)(self.choice.searched)(self.choice.values)[0]
 
     def _extrapolated(self, rows: Floats) -> Bools:
         """Outside the sample's range, or in a gap that holds under 1/1000 of one row's weight."""
         if rows is self.block.values:
             return np.zeros(len(rows), dtype=bool)
-        pairs = self.sample.at(self._smoothed(rows))
-        mass = Sums(pairs, self.kernel, self.sample.weights[:, None]).absolute
+        pairs = self.choice.sample.at(self._smoothed(rows))
+        mass = Sums(pairs, self.kernel, self.choice.sample.weights[:, None]).absolute
         return super()._extrapolated(rows) | (np.abs(mass[:, 0]) < 1e-3 * peak(self.kernel))
 
     def _defined(self, rows: Floats, values: Floats) -> Floats:
         if self.options.ckerorder == 2:
             return values
         z = self._smoothed(rows)
-        cancel = [weights_cancel(self.sample, kernel, z) for kernel in self._kernels]
+        cancel = [weights_cancel(self.choice.sample, kernel, z) for kernel in self._kernels]
         return np.where(np.any(cancel, axis=0), np.nan, values)
 
     @property
@@ -247,18 +273,14 @@ class KernelResults(Results):
         return [self.bandwidth.table()]
 
     def _notes(self) -> list[str]:
-        notes = [*super()._notes(), *self.choice.notes]
-        if not self.choice.converged:
-            notes.append("The bandwidth search stopped before it converged.")
-        return notes
+        return [*super()._notes(), *self.choice.notes, *self.choice.doubts]
 
 
 def warn_if_undefined(values: Floats) -> Floats:
     if count := int(np.isnan(values).reshape(len(values), -1).any(axis=1).sum()):
-        warnings.warn(
+        warn(
             f"The estimate is NaN at {count} of {len(values)} rows: no data lie within the "
             "kernel's reach there, or its positive and negative weights cancel. Widen the "
-            "bandwidths, or use the default kernel.",
-            stacklevel=5,
+            "bandwidths, or use the default kernel."
         )
     return values

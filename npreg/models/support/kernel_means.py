@@ -21,6 +21,7 @@ from npreg.methods.densities.estimator import KernelMean
 from npreg.methods.densities.inference import Estimator, Variances, one_row_variance
 from npreg.methods.densities.kernel_terms import KernelTerms
 from npreg.methods.densities.quantiles import KernelQuantile
+from npreg.methods.regression.support import Support
 from npreg.models.support.base import KernelResults, computes, warn_if_undefined
 from npreg.models.support.density_plots import gradient_panels
 from npreg.models.support.options import Options
@@ -73,8 +74,7 @@ def outcome_problem(
         if cumulated and isinstance(dimension, Continuous):
             dimension.cumulate()
     joint, y = reduce(Block.joined, blocks), dataset.response.values
-    # The guard against repeated rows looks for a response, whose units must not matter to it.
-    sample = make_sample(dataset, joint.variables, joint.values, y / np.ptp(y, axis=0))
+    sample = make_sample(dataset, joint.variables, joint.values, y)
     return Problem(estimator, joint.variables, dimensions, sample, criteria, rules)
 
 
@@ -95,7 +95,8 @@ def require_order(function: str, outcomes: Block) -> None:
 
 
 def _set_bounds(outcomes: Block, dimensions: Sequence[Dimension], options: Options) -> None:
-    for name, ends in (options.own.get("bounds") or {}).items():
+    # Stored bandwidths bring their bounds unchecked.
+    for name, ends in (read_bounds(options.own.get("bounds")) or {}).items():
         check_choice("bounds", name, outcomes.names)
         dimension, (low, high) = dimensions[outcomes.names.index(name)], _closed(ends)
         if not isinstance(dimension, Continuous):
@@ -149,8 +150,10 @@ class KernelMeanResults(KernelResults):
         return Pointwise(mean, se, corrected, corrected_se, final.df, covariance, support)
 
     def _support(self, estimator: Estimator, axis: int | None) -> tuple[float, float]:
-        if axis is not None or isinstance(estimator, KernelQuantile):
+        if axis is not None:
             return -math.inf, math.inf
+        if isinstance(estimator, KernelQuantile):
+            return estimator.support
         measured = any(variable.kind == "continuous" for variable in self._outcomes.variables)
         return 0.0, math.inf if measured and estimator.operator == "normal" else 1.0
 
@@ -159,7 +162,7 @@ class KernelMeanResults(KernelResults):
 
     def _extrapolated(self, rows: Floats) -> Bools:
         """Outside the sample's range. Within it, a density of 0 is an estimate like any other."""
-        return super(KernelResults, self)._extrapolated(rows)
+        return self._out_of_range(rows)
 
 
 class ConditionalResults(KernelMeanResults):
@@ -184,7 +187,13 @@ class ConditionalResults(KernelMeanResults):
             return np.zeros(len(rows), dtype=bool)
         mean = self._mean
         weight = np.abs(self._given_weight(mean.kernel, rows).absolute)
-        return super()._extrapolated(rows) | (weight < 1e-3 * peak(mean.kernel[mean.outcomes :]))
+        in_a_gap = weight < 1e-3 * peak(mean.kernel[mean.outcomes :])
+        given = rows[:, -len(self.dataset.parts[0].names) :]
+        return self._out_of_range(rows) | in_a_gap | self._given_support.outside(given)
+
+    @cached_property
+    def _given_support(self) -> Support:
+        return Support(self._mean.given.x)
 
     def _table(
         self, new: Any, compute: Callable[[Floats], Floats], columns: pd.Index

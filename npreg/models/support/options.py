@@ -23,6 +23,7 @@ _WITH_NEIGHBOURS = {
 class SharedOptions(TypedDict, total=False):
     bws: Any
     bwmethod: str | None
+    guards: bool
     bwtype: str
     ckertype: str
     ckerorder: int
@@ -48,6 +49,7 @@ class Options:
 
     bws: Any = None
     bwmethod: str | None = None
+    guards: bool = True
     bwtype: str = "fixed"
     ckertype: str = "gaussian"
     ckerorder: int = 2
@@ -75,6 +77,7 @@ class Options:
         check_choice("okertype", self.okertype, (None, "liracine", "wangvanryzin", "racineliyan"))
         check_choice("cov_type", self.cov_type, ("robust", "asymptotic", "bootstrap"))
         check_choice("bootstrap", self.bootstrap, SCHEMES)
+        check_choice("guards", self.guards, (False, True))
         check_choice("undersmooth", self.undersmooth, (False, True))
         check_choice("progress", self.progress, (None, False, True))
         check_count("seed", self.seed, least=0)
@@ -112,15 +115,13 @@ def read_options(
     own, given = dict(own or {}), dict(given)
     reject_unknown(function, given, {*SharedOptions.__annotations__, *own} - set(without))
     if isinstance(bws := given.get("bws"), Bandwidth):
-        for name, stored in bws.options.items():
-            chosen = own if name in own else given
-            if name in own or (name in KERNEL_OPTIONS and name not in without):
-                if (used := bws.conflict(name, chosen.get(name))) is not None:
-                    raise ValueError(
-                        f"{name}={chosen[name]!r}, but bws was chosen with {name}={used!r}. "
-                        "To use its numbers regardless, pass its .values."
-                    )
-                chosen[name] = stored if chosen.get(name) is None else chosen[name]
+        _adopt(bws, given, [name for name in KERNEL_OPTIONS if name not in without])
+        _adopt(bws, own, list(own))
+        if bws.options.get("bwmatrix") == "covariance" and "bwmatrix" not in own:
+            raise ValueError(
+                f"bws was chosen with bwmatrix='covariance', which {function} lacks, so its h is "
+                "not in the variables' units."
+            )
     if given.get("cov_type") != "bootstrap":
         for name in {"bootstrap", "nboot", "block_length"} & set(given):
             raise ValueError(f"{name} applies only with cov_type='bootstrap'.")
@@ -133,6 +134,18 @@ def read_options(
     if options.bwtype != "fixed":
         _check_neighbours(function, options)
     return options, data_arguments
+
+
+def _adopt(bws: Bandwidth, chosen: dict[str, Any], names: list[str]) -> None:
+    """Fill in these options from stored bandwidths, and refuse a choice that contradicts them."""
+    for name in names:
+        if (used := bws.conflict(name, chosen.get(name))) is not None:
+            raise ValueError(
+                f"{name}={chosen[name]!r}, but bws was chosen with {name}={used!r}. "
+                "To use its numbers regardless, pass its .values."
+            )
+        if chosen.get(name) is None and name in bws.options:
+            chosen[name] = bws.options[name]
 
 
 def _check_neighbours(function: str, options: Options) -> None:

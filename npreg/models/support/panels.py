@@ -13,6 +13,7 @@ from scipy.special import ndtri
 from npreg.common import Floats
 from npreg.methods.bandwidths.dimensions import Categorical
 from npreg.methods.bandwidths.neighbours import Neighbours
+from npreg.models.support.selection import lowest_searched
 from npreg.models.support.views import View
 from npreg.results import plots
 from npreg.results.plots import Panel
@@ -119,10 +120,11 @@ def contour_panels(fit: Any, view: View) -> list[Panel]:
 def criterion_panels(fit: Any, view: View) -> list[Panel]:
     """The selection criterion against each bandwidth, with the others as chosen."""
     problem, method, panels = fit.problem, fit._criterion_name(), []
-    criterion, terms = problem.factory(method)(fit.choice.sample), fit.bandwidth.terms
+    criterion, terms = problem.factory(method)(fit.choice.searched), fit.bandwidth.terms
     for k in view.axes([term.name for term in terms[: len(problem.dimensions)]]):
         dimension, term, count = problem.dimensions[k], terms[k], view.points or 21
         low, high = dimension.limits()
+        low = max(low, lowest_searched(problem, fit.choice, k))
         if factor := isinstance(dimension, Categorical):
             grid = np.linspace(low, high, count)
         else:

@@ -12,7 +12,6 @@ from npreg.common import Floats, check_choice, suggestion
 from npreg.data import Dataset, Variable
 from npreg.engine import parallel
 from npreg.engine.points import Points
-from npreg.methods.bandwidths import guards
 from npreg.methods.bandwidths.criterion import Criterion
 from npreg.methods.bandwidths.dimensions import (
     Categorical,
@@ -21,13 +20,27 @@ from npreg.methods.bandwidths.dimensions import (
     is_continuous,
     rate,
 )
-from npreg.methods.bandwidths.neighbours import Neighbours, best_nearby
+from npreg.methods.bandwidths.findings import Code, Finding
+from npreg.methods.bandwidths.guards import (
+    BandwidthSearch,
+    fitted_sample,
+    group_floors,
+    guarded_rule,
+    guarded_search,
+    half_gaps,
+    searched_sample,
+    unguarded_search,
+)
+from npreg.methods.bandwidths.neighbours import Neighbours
 from npreg.methods.bandwidths.rules import undersmoothed
-from npreg.methods.bandwidths.search import search
 from npreg.methods.sample import Sample
 from npreg.models.support.options import Options
 from npreg.results.bandwidth import Bandwidth, Term, level_names
+from npreg.results.bandwidth_versions import resolved
+from npreg.results.guard_records import GuardRecord
 
+_NOT_CONVERGED = "The bandwidth search stopped before it converged."
+_MOST_NAMED_ROWS = 10
 _OUR_NAMES = {"uliracine": "liracine", "nliracine": "liracine"}
 
 
@@ -37,6 +50,9 @@ class Problem:
 
     Criteria and rules take the sample and the dimensions. The first criterion is the default.
     `wide` is what a continuous variable is called when its bandwidth is without limit.
+
+    Guards name the sample's axes, which are `variables` unless `axis_names` says otherwise. If
+    the sample's one axis is an index, they name those of `regressors`: it, then its columns.
     """
 
     estimator: str
@@ -46,6 +62,13 @@ class Problem:
     criteria: Mapping[str, Callable[..., Criterion]]
     rules: Mapping[str, Callable[..., Floats]] = field(default_factory=dict)
     wide: str = "smoothed out"
+    axis_names: Sequence[str] = ()
+    regressors: Points | None = None
+    mixed: bool = False  # the axes are mixtures of the variables, under one bandwidth
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.axis_names or (variable.name for variable in self.variables))
 
     def factory(self, method: str) -> Callable[..., Criterion]:
         return partial(self.criteria[method], dimensions=self.dimensions)
@@ -55,14 +78,24 @@ class Problem:
 class Choice:
     """Bandwidths in the order of the problem's variables, and how they came about.
 
-    `sample` is the problem's, with repeated rows as clusters if that guard acted.
+    After the guards, estimates and errors rest on `sample`, and the criterion on `searched`.
     """
 
     values: Floats
     method: str
     sample: Sample
+    searched: Sample
     converged: bool = True
-    notes: tuple[str, ...] = ()
+    guards: tuple[GuardRecord, ...] = ()
+
+    @property
+    def notes(self) -> list[str]:
+        return [guard.note for guard in self.guards]
+
+    @property
+    def doubts(self) -> list[str]:
+        doubts = [guard.note for guard in self.guards if guard.doubtful]
+        return doubts if self.converged else [*doubts, _NOT_CONVERGED]
 
 
 def make_sample(dataset: Dataset, variables: Sequence[Variable], x: Floats, y: Floats) -> Sample:
@@ -99,28 +132,89 @@ def make_dimensions(
 def choose(problem: Problem, options: Options, index: pd.Index) -> Choice:
     if options.bwmethod is not None:
         check_choice("bwmethod", options.bwmethod, [*problem.criteria, *problem.rules])
-    sample, bws = problem.sample, options.bws
+    sample, dimensions, bws = problem.sample, problem.dimensions, options.bws
+    if bws is not None:
+        _refuse_search_options(options)
     with parallel.working(n_jobs=options.n_jobs, progress=options.progress):
         if isinstance(bws, Bandwidth):
-            choice = Choice(
-                given_values(bws, problem), bws.method, sample, bws.converged, bws.notes
-            )
-            if TWINS_NOTE in bws.notes and sample.clusters is None:
-                choice = replace(choice, sample=sample.with_clusters(sample.twins))
+            values = given_values(bws, problem)
+            choice = make_choice(problem, values, bws.method, bws.guards, bws.converged)
         elif bws is not None:
-            choice = Choice(given_values(bws, problem), "given", sample)
+            choice = make_choice(problem, given_values(bws, problem), "given")
         elif options.bwmethod and options.bwmethod in problem.rules:
-            values = problem.rules[options.bwmethod](sample, problem.dimensions)
-            choice = Choice(values, options.bwmethod, sample)
+            values = problem.rules[options.bwmethod](sample, dimensions)
+            findings: list[Finding] = []
+            if options.guards and not problem.mixed:
+                values, findings = guarded_rule(values, sample, dimensions)
+            choice = make_choice(
+                problem, values, options.bwmethod, records(problem, findings, index)
+            )
         else:
             choice = _searched(problem, options, index)
-    if options.undersmooth and _UNDERSMOOTHED not in choice.notes:
-        values = undersmoothed(choice.values, sample.effective_size, problem.dimensions)
-        choice = replace(choice, values=values, notes=(*choice.notes, _UNDERSMOOTHED))
+    shrunk = GuardRecord(Code.UNDERSMOOTHED)
+    if options.undersmooth and shrunk not in choice.guards:
+        values = undersmoothed(choice.values, sample.effective_size, dimensions)
+        choice = replace(choice, values=values, guards=(*choice.guards, shrunk))
     return choice
 
 
-_UNDERSMOOTHED = "The bandwidths are undersmoothed."
+def make_choice(
+    problem: Problem,
+    values: Floats,
+    method: str,
+    guards: Sequence[GuardRecord] = (),
+    converged: bool = True,
+) -> Choice:
+    """These bandwidths, with the guards' effects on the sample, whether just found or stored."""
+    names, findings = problem.names, []
+    for guard in guards:
+        if unknown := [term for term in guard.terms if term not in names]:
+            raise ValueError(f"A guard in bws names {unknown}, but the model has {names}.")
+        findings.append(Finding(guard.code, tuple(map(names.index, guard.terms))))
+    sample = problem.sample
+    if problem.regressors is not None:
+        sample = replace(sample, x=problem.regressors)
+    samples = fitted_sample(sample, findings), searched_sample(sample, problem.dimensions, findings)
+    if problem.regressors is not None:
+        samples = replace(samples[0], x=problem.sample.x), replace(samples[1], x=problem.sample.x)
+    return Choice(values, method, *samples, converged, tuple(guards))
+
+
+def records(problem: Problem, findings: Sequence[Finding], index: pd.Index) -> list[GuardRecord]:
+    """Findings with their terms and rows by name."""
+    return [
+        GuardRecord(
+            finding.code,
+            tuple(problem.names[axis] for axis in finding.axes),
+            tuple(map(repr, index[list(finding.rows[:_MOST_NAMED_ROWS])].tolist())),
+        )
+        for finding in findings
+    ]
+
+
+def lowest_searched(problem: Problem, choice: Choice, k: int) -> float:
+    """The floor that the guards put under a bandwidth, as far as the choice still shows it."""
+    name, value = problem.variables[k].name, float(choice.values[k])
+    for guard in choice.guards:
+        if guard.code in (Code.COMB, Code.FEW_NEIGHBOURS) and name in guard.terms:
+            return value
+    floors = half_gaps(problem.dimensions)
+    if not problem.axis_names:
+        floors |= group_floors(choice.searched, problem.dimensions)
+    floor = floors.get(k, 0.0)
+    return floor if value > 0.99 * floor else 0.0
+
+
+def _refuse_search_options(options: Options) -> None:
+    """Given bandwidths are not searched for. Naming the method that stored ones had is no harm."""
+    repeated = isinstance(options.bws, Bandwidth) and options.bwmethod == options.bws.method
+    if options.bwmethod is not None and not repeated:
+        raise ValueError(
+            f"bws gives the bandwidths, so bwmethod={options.bwmethod!r} has nothing to choose. "
+            "Leave one out. For a criterion at given bandwidths, call the fit's criterion(method)."
+        )
+    if options.nmulti is not None:
+        raise ValueError("bws gives the bandwidths, so there is no search for nmulti to restart.")
 
 
 def given_values(bws: Any, problem: Problem) -> Floats:
@@ -148,62 +242,21 @@ def given_values(bws: Any, problem: Problem) -> Floats:
     return np.array([dimension.checked(value, name) for dimension, value, name in checked])
 
 
-TWINS_NOTE = (
-    "Most rows have an exact twin, which made the fit interpolate. Twins were left out "
-    "together in cross-validation, and count as one cluster in standard errors."
-)
-_MASS = (
-    "{} is heaped on some values, which cross-validation blurred, so it counted tied rows as half "
-    "below. At such a value the distribution function is midway up its step."
-)
-
-
 def _searched(problem: Problem, options: Options, index: pd.Index) -> Choice:
-    sample, dimensions, notes = problem.sample, problem.dimensions, []
+    sample = problem.sample
     if len(sample) < 3:
         raise ValueError(f"Choosing bandwidths needs at least 3 rows, not {len(sample)}. Give bws.")
-    run = partial(search, rate=rate(dimensions), nmulti=options.nmulti, seed=options.seed)
-    method = options.bwmethod or next(iter(problem.criteria))
-    factory, guarded = problem.factory(method), options.bwmethod is None
-    selection, heaped = guards.search_above_resolution(run, factory, sample, dimensions, guarded)
-
-    if (rows := guards.dominant_rows(run, factory, sample, selection.values)) is not None:
-        labels = ", ".join(map(repr, index[rows].tolist()))
-        notes.append(
-            f"Row {labels} lies so far from the rest that it more than doubles the bandwidth "
-            "of likelihood cross-validation" + (", so cv.ls was used instead." if guarded else ".")
-        )
-        if guarded:
-            method = "cv.ls"
-            factory = problem.factory(method)
-            selection, heaped = guards.search_above_resolution(
-                run, factory, sample, dimensions, True
-            )
-    if guarded and (massed := guards.blurred_masses(sample, dimensions, selection.values)):
-        split = partial(factory, split_ties=True)
-        sharper = run(split, sample)
-        if massed := [k for k in massed if sharper.values[k] < 0.8 * selection.values[k]]:
-            factory, selection = split, sharper
-        notes += [_MASS.format(problem.variables[k].name) for k in massed]
-    if guarded and guards.twins_interpolate(factory, sample, selection.values):
-        sample = sample.with_clusters(sample.twins)
-        selection, heaped = guards.search_above_resolution(run, factory, sample, dimensions, True)
-        notes.append(TWINS_NOTE)
-    if options.bwtype != "fixed":
-        selection = replace(selection, values=best_nearby(factory(sample), selection.values))
-    if guarded and (limits := guards.limits_against_spikes(dimensions, selection.values)):
-        selection = run(factory, sample, limits=limits)
-        notes.append(
-            "The criterion preferred so few neighbours that the density is all spikes, so k was "
-            "kept at or above the square root of the number of distinct values."
-        )
-    for k in heaped:
-        notes.append(
-            f"{problem.variables[k].name} is heaped on a few values, and the criterion has no "
-            "optimum above their spacing"
-            + (", so its bandwidth is a rule of thumb." if guarded else ".")
-        )
-    return Choice(selection.values, method, sample, selection.converged, tuple(notes))
+    task = BandwidthSearch(
+        problem.criteria,
+        options.bwmethod or next(iter(problem.criteria)),
+        problem.dimensions,
+        options.nmulti,
+        options.seed,
+        mixed=problem.mixed,
+    )
+    found = (guarded_search if options.guards else unguarded_search)(task, sample)
+    guards = records(problem, found.findings, index)
+    return make_choice(problem, found.values, found.method, guards, found.converged)
 
 
 def describe(problem: Problem, choice: Choice, options: Options) -> Bandwidth:
@@ -228,6 +281,6 @@ def describe(problem: Problem, choice: Choice, options: Options) -> Bandwidth:
         tuple(terms),
         choice.method,
         choice.converged,
-        options.stored,
-        choice.notes,
+        resolved(options.stored, [term.kernel for term in terms if term.kind == "ordered"]),
+        choice.guards,
     )

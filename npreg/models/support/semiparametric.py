@@ -60,7 +60,7 @@ def coefficient_averages(smoother: Any, rows: Ints | None) -> Averages:
     return Averages(fit.coefficients, fit.influence, np.zeros_like(fit.influence), 0)
 
 
-class StructuredResults(SmootherResults, KernelResults):
+class StructuredResults(SmootherResults):
     """A regression in which a kernel smooths only part of each row.
 
     With `cov_type="asymptotic"`, errors have one variance and there is no bias correction.
@@ -92,7 +92,7 @@ class SemiparametricResults(StructuredResults):
     def _joint_sample(self) -> Sample:
         dataset, block = self.dataset, self.block
         sample = make_sample(dataset, block.variables, block.values, dataset.response.values)
-        clusters = self.sample.clusters
+        clusters = self._clusters
         return sample if clusters is None else sample.with_clusters(clusters)
 
     def _smoothed(self, rows: Floats) -> Floats:

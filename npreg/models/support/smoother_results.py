@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
 from typing import Any
@@ -11,19 +12,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from npreg.common import Floats, check_choice, chosen_names
-from npreg.methods.regression.effects import Effect, average_effects, gradient_query
+from npreg.common import Bools, Floats, chosen_names, warn
+from npreg.engine.axes import Axis
+from npreg.methods.regression.correction import corrected_kernel, slope_reach
+from npreg.methods.regression.effects import gaps_beside, gradient_query
 from npreg.methods.regression.inference import Inference
-from npreg.methods.regression.sandwich import Averages, Query, Sandwich, answer, average, evaluate
+from npreg.methods.regression.local import STABILISED
+from npreg.methods.regression.sandwich import Query, Sandwich, answer, evaluate
 from npreg.methods.regression.smoother import MEAN, Smoother
-from npreg.models.support.base import Header, Results, computes, warn_if_undefined
+from npreg.methods.regression.support import Support
+from npreg.methods.sample import Sample
+from npreg.models.support.base import Header, KernelResults, Results, computes, warn_if_undefined
+from npreg.models.support.effect_terms import Effect, EffectTerms
+from npreg.models.support.identification import absorbed_by_factors, aliased_numbers
+from npreg.models.support.margins import MOST_ESTIMATES, Averaging, read_groups, read_scenarios
 from npreg.models.support.panels import gradient_panels, residual_panels
 from npreg.models.support.views import PlotKind
 from npreg.results.coefficients import CoefficientResults, Estimates
 from npreg.results.margins import Margins
 from npreg.results.prediction import Pointwise, Prediction, Predictions
 
-MOST_ESTIMATES = 300
+_CHECKED_ROWS = 64
+_RUNS_THROUGH = 0.9  # the mean weight of a row in its own fit
+_MOSTLY_STABILISED = 0.1  # of the rows; fewer are the usual stragglers in a tail
 
 
 class RegressionResults(Results):
@@ -52,8 +63,12 @@ class RegressionResults(Results):
         return float(weights @ (response * fitted) / lengths) ** 2 if lengths else 0.0
 
 
-class SmootherResults(RegressionResults, CoefficientResults):
+class SmootherResults(RegressionResults, CoefficientResults, KernelResults):
     """Estimates come from `smoother`; intervals, `params` and `margins` from `corrected`."""
+
+    @property
+    def sample(self) -> Sample:
+        return self.choice.sample
 
     @property
     @abstractmethod
@@ -150,7 +165,16 @@ class SmootherResults(RegressionResults, CoefficientResults):
         return Predictions("term", parts)
 
     def _gradient(self, axis: int, rows: Floats) -> Pointwise:
-        return self._intervals(gradient_query(rows, axis, self.block.variables[axis].kind))
+        found = self._intervals(gradient_query(rows, axis, self.block.variables[axis].kind))
+        # The local slope fades to 0 there, and its error with it.
+        unknown = self._isolated(rows, axis) & (self.options.cov_type != "asymptotic")
+        if unknown.mean() > _MOSTLY_STABILISED:
+            warn(
+                f"At {unknown.sum()} of {len(rows)} rows no other value of "
+                f"{self.block.names[axis]} is within the kernel's reach, so its slope has no "
+                "interval there. margins(dydx=...) takes the step to the nearest value."
+            )
+        return replace(found, corrected_se=np.where(unknown, np.nan, found.corrected_se))
 
     def _plot_kinds(self) -> dict[str, PlotKind]:
         return super()._plot_kinds() | {"gradient": gradient_panels}
@@ -159,17 +183,51 @@ class SmootherResults(RegressionResults, CoefficientResults):
         names = self.block.names
         return [names.index(name) for name in chosen_names(option, terms, names)]
 
-    def _effects(self, terms: str | Sequence[str] | None = None) -> dict[str, Effect]:
-        effects = {}
-        for k in self._positions("dydx", terms):
-            variable, column = self.block.variables[k], self.block.values[:, k]
-            low, high = float(column.min()), float(column.max())
-            if variable.kind == "continuous":
-                two_valued = ((column == low) | (column == high)).all()
-                effects[variable.name] = Effect(k, (low, high) if two_valued else None)
-            for code, level in enumerate(variable.levels[1:], start=1):
-                effects[f"{variable.name}[T.{level}]"] = Effect(k, (0, code))
-        return effects
+    def _effects(self, terms: str | Iterable[str] | None = None) -> dict[str, Effect]:
+        named = EffectTerms(self.block, self.dataset.frame)
+        return named.every() if terms is None else named.named(terms)
+
+    def _isolated(self, rows: Floats, axis: int) -> Bools:
+        """Where an axis has no other value near enough to give the corrected fit a slope."""
+        kernel = self._slope_kernels.get(axis)
+        if kernel is None:
+            return np.zeros(len(rows), dtype=bool)
+        gaps = gaps_beside(self.smoother.sample.x.distinct(axis)[0], rows[:, axis])
+        return np.minimum(*gaps) > slope_reach(kernel, rows[:, axis])
+
+    @cached_property
+    def _slope_kernels(self) -> dict[int, Axis]:
+        """The corrected fit's kernel, by the axis of `block` that it smooths."""
+        problem, names = self.problem, self.block.names
+        kernel = corrected_kernel(problem.dimensions, self.choice.values)
+        return {
+            names.index(variable.name): axis
+            for variable, axis in zip(problem.variables, kernel, strict=True)
+            if variable.kind == "continuous" and variable.name in names
+        }
+
+    @cached_property
+    def _joint_support(self) -> Support:
+        return Support(self.smoother.sample.x)
+
+    def _extrapolated(self, rows: Floats) -> Bools:
+        outside = super()._extrapolated(rows)
+        return outside if rows is self.block.values else outside | self._joint_support.outside(rows)
+
+    @cached_property
+    def _absorbed(self) -> list[str]:
+        return absorbed_by_factors(self.dataset) if self.dataset.parts else []
+
+    @cached_property
+    def _averaging(self) -> Averaging:
+        absorbed = [k for k, name in enumerate(self.block.names) if name in self._absorbed]
+        support = self._joint_support if self._needs_overlap else None
+        return Averaging(self._inference, self.block, self._isolated, absorbed, support)
+
+    @property
+    def _needs_overlap(self) -> bool:
+        """Whether a contrast is known only where both levels have rows, for want of a form."""
+        return True
 
     @cached_property
     def _average_effects(self) -> Margins:
@@ -183,7 +241,7 @@ class SmootherResults(RegressionResults, CoefficientResults):
     @computes
     def margins(
         self, at: Mapping[str, Any] | None = None, over: Any = None,
-        dydx: bool | str | Sequence[str] = False,
+        dydx: bool | str | Iterable[str] = False,
     ) -> Margins:  # fmt: skip
         """Average predictions, or with `dydx` average effects, over the sample.
 
@@ -194,77 +252,34 @@ class SmootherResults(RegressionResults, CoefficientResults):
         over
             Groups to average within: names of the model's columns, or a Series.
         dydx
-            True for the effect of every term, or the terms wanted.
+            True for every effect, or the terms or columns wanted. A column moves through every
+            term that uses it.
         """
-        effects = self._effects(None if dydx is True else dydx) if dydx else {}
-        scenarios, (groups, labels) = self._scenarios(at or {}), self._groups(over)
+        effects = {}
+        if dydx is not None and not (isinstance(dydx, bool | np.bool_) and not dydx):
+            effects = self._effects(None if isinstance(dydx, bool | np.bool_) else dydx)
+        scenarios = read_scenarios(at or {}, self.block, self.dataset.frame)
+        groups, labels = read_groups(over, self.dataset)
         cells = list(product(scenarios, effects or [""], groups))
         if len(cells) > MOST_ESTIMATES:
             raise ValueError(
                 f"{len(cells):,} averages were asked for; the limit is {MOST_ESTIMATES}. Choose "
                 "fewer with margins(dydx=...) or margins(at=...)."
             )
-        noise = self._inference.sandwich.residuals**2
-        wanted = list(scenarios.values()), list(effects.values())
-        compute = partial(_averages, *wanted, labels, np.nan_to_num(noise))
-        averages, cov, df = self._inference.of_averages(compute)
         names = [", ".join(filter(None, (term, at, group))) or "mean" for at, term, group in cells]
-        notes = [self._correction_note()]
-        if averages.undefined:
-            notes.append(
-                f"Averages leave out up to {averages.undefined} rows with no data in reach."
-            )
-        if outside := [k for k, at in scenarios.items() if Results._extrapolated(self, at).any()]:
-            notes.append(f"These lie outside the range of the data: {'; '.join(outside)}.")
+        estimates, notes, doubts = self._averaging.estimate(
+            names, list(scenarios.values()), list(effects.values()), labels
+        )
+        if outside := [k for k, at in scenarios.items() if self._out_of_range(at.rows).any()]:
+            doubts.append(f"These lie outside the range of the data: {'; '.join(outside)}.")
+        self._raise_doubts()
+        for doubt in doubts:
+            warn(doubt)
         title = "Average Marginal Effects" if effects else "Average Predictions"
-        estimates = Estimates(names, averages.values, cov, df)
+        notes = [self._correction_note(), *notes, *doubts]
         return Margins(
             estimates, self.response_name, self.nobs, title, [c[1] for c in cells], notes
         )
-
-    def _scenarios(self, at: Mapping[str, Any]) -> dict[str, Floats]:
-        """The coded sample under each combination of values."""
-        if not isinstance(at, Mapping):
-            raise TypeError("at must be a dict of values by column, such as {'educ': [12, 16]}.")
-        if not at:
-            return {"": self.block.values}
-        frame, scenarios = self.dataset.frame, {}
-        for name in at:
-            check_choice("at", name, [c for v in self.block.variables for c in v.columns])
-        choices = [[value] if np.ndim(value) == 0 else list(value) for value in at.values()]
-        if not 0 < np.prod([len(choice) for choice in choices], dtype=float) <= MOST_ESTIMATES:
-            raise ValueError(f"at must give from 1 to {MOST_ESTIMATES} combinations of values.")
-        for values in product(*choices):
-            setting = dict(zip(at, values, strict=True))
-            label = ", ".join(f"{name}={value}" for name, value in setting.items())
-            scenarios[label] = self.block.encode(frame.assign(**setting))[0]
-            if np.isnan(scenarios[label]).any():
-                raise ValueError(f"at has a missing value: {label}.")
-        return scenarios
-
-    def _groups(self, over: Any) -> tuple[list[str], np.ndarray]:
-        """The groups' names, and each row's group."""
-        if over is None:
-            return [""], np.zeros(self.nobs, dtype=np.int64)
-        frame = self.dataset.frame
-        if isinstance(over, pd.Series):
-            same = over.index.equals(frame.index)
-            keys = (over if same else over.reindex(frame.index)).to_frame(over.name or "group")
-        else:
-            columns = [over] if isinstance(over, str) else list(over)
-            for column in columns:
-                if not isinstance(column, str) or column not in frame:
-                    raise ValueError(
-                        f"over={column!r} is not among the model's columns, {list(frame)}. For "
-                        "another, pass it as a Series: over=data['name']."
-                    )
-            keys = frame[columns]
-        if keys.isna().any(axis=None):
-            raise ValueError("over is missing for some of the rows that the model uses.")
-        grouped = keys.groupby(list(keys), observed=True)
-        found = grouped.size().index.to_frame().itertuples(index=False)
-        names = [", ".join(f"{k}={v}" for k, v in zip(keys, row, strict=True)) for row in found]
-        return names, grouped.ngroup().to_numpy()
 
     def _correction_note(self) -> str:
         if self.options.cov_type == "asymptotic":
@@ -286,23 +301,25 @@ class SmootherResults(RegressionResults, CoefficientResults):
         return list(self._average_effects.notes)
 
     def _notes(self) -> list[str]:
-        runs_through = (
-            "The fit runs through nearly every row. Cross-validation does that when neighbours "
-            "share their errors, as in a time series: if so, give spans of rows as cluster."
-        )
-        exact = self.df_model > 0.9 * self.nobs
-        return [*self._effect_notes(), *super()._notes(), *[runs_through] * exact]
+        return [*self._effect_notes(), *super()._notes()]
 
-
-def _averages(
-    scenarios: list[Floats], effects: list[Effect], groups: np.ndarray, noise: Floats,
-    smoother: Smoother, rows: np.ndarray | None,
-) -> Averages:  # fmt: skip
-    """Every scenario's averages, for a smoother fitted to these rows of the sample (None: all)."""
-    members = (groups if rows is None else groups[rows])[:, None] == np.arange(groups.max() + 1)
-    shares = members * smoother.sample.weights[:, None]
-    chosen = scenarios if rows is None else [scenario[rows] for scenario in scenarios]
-    if effects:
-        own = noise if rows is None else None  # a resample needs only the values
-        return Averages.join([average_effects(smoother, at, effects, shares, own) for at in chosen])
-    return Averages.join([average(smoother, at, [MEAN], shares) for at in chosen])
+    def _doubts(self) -> list[str]:
+        """Judged at a few rows, since every estimate that is asked for waits on this."""
+        smoother, doubts = self.smoother, super()._doubts()
+        order = np.argsort(smoother.sample.x.rows[:, 0], kind="stable")
+        rows = order[np.linspace(0, self.nobs - 1, min(self.nobs, _CHECKED_ROWS)).astype(int)]
+        found = smoother.at(smoother.sample.x.rows[rows], [MEAN])
+        if np.nansum(found.gain() * smoother.sample.weights[rows]) > _RUNS_THROUGH * len(rows):
+            doubts.append(
+                "The fit runs through nearly every row, so it says little about other rows. If "
+                "neighbours share their errors, give their groups as cluster; or widen bws."
+            )
+        if np.mean(found.status == STABILISED) > _MOSTLY_STABILISED:
+            doubts.append(
+                "At many rows the neighbours vary too little for every local coefficient, and "
+                "some of those were moved toward 0."
+            )
+        if not self.options.guards and self.dataset.parts:
+            if aliased := aliased_numbers(self.dataset):
+                doubts.append(f"{aliased} are collinear, so their separate effects mean nothing.")
+        return doubts

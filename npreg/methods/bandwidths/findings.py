@@ -1,0 +1,43 @@
+"""What a guard found in the data: a code, which decides both the remedy and the message."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+CHANCE = 16.0
+"""A likelihood-ratio statistic that fitting noise seldom reaches: four standard errors, squared."""
+
+
+class Code(StrEnum):
+    """The values are stored in bandwidth files, so they never change."""
+
+    # Rows that were held out together.
+    TIED_REGRESSORS = "tied_regressors"
+    TIED_VALUES = "tied_values"
+    SPANS = "spans"
+    HEAPS = "heaps"
+    # Other guards.
+    POINT_MASS = "point_mass"
+    COMB = "comb"
+    FAR_ROWS = "far_rows"
+    FEW_NEIGHBOURS = "few_neighbours"
+    SHARED_BANDWIDTH = "shared_bandwidth"
+    OPTIMUM_PASSED_OVER = "optimum_passed_over"
+    UNSUPPORTED_SPLINE = "unsupported_spline"
+    # Seen, and left as the caller asked.
+    TIES_UNGUARDED = "ties_unguarded"
+    FAR_ROWS_UNGUARDED = "far_rows_unguarded"
+    UNDERSMOOTHED = "undersmoothed"
+    # Found only in files of format version 1.
+    TWINS = "twins"
+    RULE_OF_THUMB = "rule_of_thumb"
+    TIES_SPLIT = "ties_split"
+    RAISED_TO_GAP = "raised_to_gap"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`axes` are the sample's variables that it concerns, and `rows` any rows to name."""
+
+    code: Code
+    axes: tuple[int, ...] = ()
+    rows: tuple[int, ...] = ()

@@ -1,0 +1,25 @@
+"""A model matrix as uncorrelated columns."""
+
+import numpy as np
+
+from npreg.common import Floats
+
+_ALIASED = 1e-13  # of a column's length: what rounding leaves of one that the others determine
+
+
+def standardise(matrix: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """Uncorrelated columns of mean 0 and variance 1: z = (matrix − centres) @ transform.
+
+    Column k of z is what the earlier ones leave of column k. Cross-products of z keep their
+    precision even for powers of calendar years. Returns z, the centres and the transform.
+    """
+    centres = np.average(matrix, axis=0, weights=weights)
+    centred, root = matrix - centres, np.sqrt(weights / weights.sum())[:, None]
+    triangle = np.zeros((len(centres), len(centres)))
+    triangle[: len(matrix)] = np.linalg.qr(centred * root, mode="r")
+    # A resample may lose a rare level. Its column is then dropped, as 0.
+    kept = np.abs(triangle.diagonal()) > _ALIASED * np.abs(triangle).max(axis=0, initial=0)
+    triangle = np.linalg.qr(triangle[:, kept], mode="r")
+    transform = np.zeros((len(centres), len(centres)))
+    transform[np.ix_(kept, kept)] = np.linalg.inv(triangle) * np.sign(triangle.diagonal())
+    return centred @ transform, centres, transform
