@@ -1,13 +1,14 @@
 """Variables learned from the sample, and their encoding of new rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from npreg.common import Floats, Kind, suggestion
+from npreg.common import Bools, Floats, Kind, suggestion
 from npreg.data.columns import (
     Coded,
     Column,
@@ -86,19 +87,17 @@ class Block:
         return Block(encoders, np.hstack([self.values, other.values[:, more]]))
 
     def encode(self, new: Any) -> tuple[Floats, pd.Index]:
-        """New rows coded as the sample was, and their index. An incomplete row is all NaN."""
+        """New rows coded as the sample was, and their index. A row that lacks a term is NaN."""
         sources = dict.fromkeys(name for variable in self.variables for name in variable.columns)
         table = Table(new.to_frame() if isinstance(new, pd.Series) and new.name in sources else new)
         columns = {name: read_column(table[name], name) for name in sources}
-        complete = np.ones(len(table.index), dtype=bool)
-        for column in columns.values():
-            complete &= ~is_missing(column)
-        rows = slice(None) if complete.all() else complete
+        transforms = [encoder.transform for encoder in self._encoders]
+        complete = complete_rows(transforms, columns, len(table.index))
         values = np.full((len(complete), len(self.names)), np.nan)
         if complete.any():
-            columns = {name: column[rows] for name, column in columns.items()}
+            columns = rows_of(columns, complete)
             for j, encoder in enumerate(self._encoders):
-                values[rows, j] = encoder(columns)
+                values[complete, j] = encoder(columns)
         return values, table.index
 
     def decode(self, values: Floats) -> pd.DataFrame:
@@ -113,19 +112,60 @@ class Block:
         return pd.DataFrame(columns, pd.RangeIndex(len(values)))
 
 
+def rows_of(columns: Mapping[str, Column], rows: Bools) -> dict[str, Column]:
+    return dict(columns) if rows.all() else {name: column[rows] for name, column in columns.items()}
+
+
+def complete_rows(
+    transforms: Sequence[Transform], columns: Mapping[str, Column], rows: int
+) -> Bools:
+    """The rows in which none of the terms is missing."""
+    complete = np.ones(rows, dtype=bool)
+    for _, absent in missing_rows(transforms, columns, complete.copy()):
+        complete &= ~absent
+    return complete
+
+
+def missing_rows(
+    transforms: Sequence[Transform], columns: Mapping[str, Column], wanted: Bools
+) -> Iterator[tuple[str, Bools]]:
+    """Each column or term that is missing in some of the `wanted` rows, and those rows.
+
+    A term that handles missing values has to be run. That is left to the last, so that it
+    never meets a row which is dropped in any case.
+    """
+    ordinary = [transform for transform in transforms if not transform.handles_missing]
+    left = wanted.copy()
+    for name in dict.fromkeys(name for each in ordinary for name in each.expression.columns):
+        if (absent := wanted & is_missing(columns[name])).any():
+            yield name, absent
+            left &= ~absent
+    # Dropping rows moves center(x), which as a condition can pick a branch that is missing.
+    pending = [transform for transform in transforms if transform.handles_missing]
+    while pending and left.any():
+        before = left.copy()
+        for transform in pending:
+            sources = {name: columns[name] for name in transform.expression.columns}
+            absent = np.zeros_like(before)
+            with _blaming_sources(sources):
+                absent[before] = transform.missing(rows_of(sources, before))
+            if absent.any():
+                yield transform.expression.name, absent
+                left &= ~absent
+        if np.array_equal(left, before):
+            return
+
+
 def learn(
     transform: Transform, columns: Mapping[str, Column], factor: bool = False
 ) -> tuple[Encoder, Floats]:
-    """Decide a term's kind and levels from complete rows, and return its values there."""
+    """Decide a term's kind and levels from rows that have it, and return its values there."""
     expression = transform.expression
     name = expression.name
     if expression.kind is None:
         _check_sources(expression.operands, columns)
-    try:
+    with _blaming_sources({source: columns[source] for source in expression.columns}):
         result = transform(columns)
-    except ValueError:
-        _check_sources(expression.columns, columns)  # the likelier cause, if it applies
-        raise
     transform.check_replays(columns, _finite(result, name))
     if not (isinstance(result, Coded) or expression.kind or factor):
         variable = Variable(name, "continuous", columns=expression.columns)
@@ -144,6 +184,16 @@ def learn(
     positions = _positions(levels) if kind == "ordered" else np.empty(0)
     variable = Variable(name, kind, levels, positions, expression.columns)
     return Encoder(variable, transform, levels), _codes(coded, levels, name)
+
+
+@contextmanager
+def _blaming_sources(sources: Mapping[str, Column]) -> Iterator[None]:
+    """If a term fails, a misread column is the likelier cause."""
+    try:
+        yield
+    except ValueError:
+        _check_sources(list(sources), sources)
+        raise
 
 
 def _check_sources(names: Sequence[str], columns: Mapping[str, Column]) -> None:

@@ -36,7 +36,7 @@ class Coded:
         return replace(self, codes=self.codes[rows])
 
     def counts(self) -> NDArray[np.intp]:
-        return np.bincount(self.codes, minlength=len(self.labels))
+        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.labels))
 
 
 Column = NDArray[Any] | Coded  # an array holds float64 or integers, and may be the caller's own
@@ -101,6 +101,8 @@ def as_numbers(column: Column, name: str) -> Floats:
     """A complete column as floats; true and false count as 1 and 0."""
     if not isinstance(column, Coded):
         return column.astype(float, copy=False)
+    if not len(column):
+        return np.empty(0)
     labels = column.labels.tolist()
     if all(isinstance(label, int | float | np.bool_) for label in labels):
         return np.array(labels, dtype=float)[column.codes]

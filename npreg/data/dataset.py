@@ -1,15 +1,17 @@
 """From a formula and a table to the sample that an estimator uses."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from npreg.common import Bools, Floats, Ints, check_choice
-from npreg.data.blocks import Block, learn
+from npreg.data.blocks import Block, complete_rows, learn, missing_rows, rows_of
 from npreg.data.columns import (
     Coded,
     Column,
@@ -65,7 +67,7 @@ class Dataset:
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        """The source columns on the rows kept."""
+        """The source columns on the rows kept, with NaN where a term does without them."""
         columns = {name: as_array(column) for name, column in self._sources.items()}
         for name, column in columns.items():
             if isinstance(column, pd.Categorical):
@@ -126,9 +128,9 @@ def build_dataset(
         for option, value in options.items()
         if value is not None
     }
-    needed = used[1:] if response == "incomplete" else used
-    required = [(name, columns[name]) for part in needed for name in part]
-    kept, n_zero_weight = _usable_rows(required, design, table.index, missing, response)
+    needed = transforms[1:] if response == "incomplete" else transforms
+    required = [transform for part in needed for transform in part]
+    kept, n_zero_weight = _usable_rows(required, columns, design, table.index, missing, response)
     index = table.index
     if kept is not None:
         index = index[kept]
@@ -170,7 +172,8 @@ def _check_shape(formula: str, parts: Sequence[Part], response: Response, linear
 
 
 def _usable_rows(
-    required: list[tuple[str, Column]],
+    required: Sequence[Transform],
+    columns: Mapping[str, Column],
     design: Mapping[str, Column],
     index: pd.Index,
     missing: str,
@@ -182,13 +185,13 @@ def _usable_rows(
     deleted = np.zeros(len(index), dtype=bool)
     if "weights" in design and response != "incomplete":
         deleted = _checked_weights(design["weights"]) == 0
-    dropped: Bools = deleted
-    counts = {}
-    for name, column in (*required, *design.items()):
-        absent = is_missing(column)
-        if not absent.any() or not (absent := absent & ~deleted).any():
+    undesigned = {option: is_missing(column) & ~deleted for option, column in design.items()}
+    dropped: Bools = np.any([deleted, *undesigned.values()], axis=0)
+    counts: Counter[str] = Counter()
+    for name, absent in chain(missing_rows(required, columns, ~dropped), undesigned.items()):
+        if not absent.any():
             continue
-        counts[name] = np.count_nonzero(absent)
+        counts[name] += int(np.count_nonzero(absent))
         if missing == "raise" or response == "incomplete":
             why = "only the response may be" if response == "incomplete" else "missing='raise'"
             raise ValueError(
@@ -244,14 +247,14 @@ def _response(
     if response not in ("numeric", "incomplete"):
         return _block(transforms, columns, rows, factor=response == "factor")
     expression = transforms[0].expression
-    observed: Any = slice(None)
+    sources = {name: columns[name] for name in expression.columns}
+    observed = np.ones(rows, dtype=bool)
     if response == "incomplete":
-        observed = ~np.any([is_missing(columns[name]) for name in expression.columns], axis=0)
+        observed = complete_rows(transforms, sources, rows)
         if not observed.any():
             raise ValueError(f"The response {expression.name!r} is missing in every row.")
     values = np.full((rows, 1), np.nan)
-    sources = {name: columns[name][observed] for name in expression.columns}
-    encoder, values[observed, 0] = learn(transforms[0], sources)
+    encoder, values[observed, 0] = learn(transforms[0], rows_of(sources, observed))
     return Block([encoder.as_event() if encoder.labels else encoder], values)
 
 

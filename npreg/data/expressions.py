@@ -7,26 +7,34 @@ import importlib
 import inspect
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
-from types import CodeType, ModuleType
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from npreg.common import Kind
-from npreg.data.columns import Coded, Column, as_array, as_numbers, read_column
+from npreg.common import Bools, Kind
+from npreg.data.columns import Coded, Column, as_array, as_numbers, is_missing, read_column
+from npreg.data.evaluation import MISSING, Cells, Evaluation, Grammar, NotByRowError, compiled
 from npreg.data.tables import Table, no_column
 
 _WORD = re.compile(
     r"""(?P<text>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`(?P<quoted>[^`]*)`|\^"""
     r"|(?<![\w.])(?P<name>[^\W\d][\w.]*)(?P<call>\s*(?:\(|=(?!=)))?"
 )
-_R_SPELLINGS = {"as.factor": "factor", "as.ordered": "ordered", "TRUE": "True", "FALSE": "False"}
+_R_SPELLINGS = {
+    "as.factor": "factor",
+    "as.ordered": "ordered",
+    "is.na": "pd.isna",
+    "TRUE": "True",
+    "FALSE": "False",
+    "NA": "np.nan",
+}
 _KINDS: dict[str, Kind] = {"C": "unordered", "factor": "unordered", "ordered": "ordered"}
-_SEES_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
 _FUNCTIONS: dict[str, Any] = {
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "expm1")},
     **{name: getattr(np, name) for name in ("sqrt", "sin", "cos", "asinh", "floor")},
@@ -117,11 +125,6 @@ def _with_aliases(text: str, names: tuple[str, ...]) -> tuple[str, tuple[str, ..
 
 def _operands(node: ast.AST, text: str) -> list[ast.expr]:
     """What a node computes with or compares; refuses code that would quietly mislead."""
-    if isinstance(node, ast.Attribute) and node.attr in _SEES_MISSING:
-        raise ValueError(
-            f"Rows with missing values are dropped before {text} is evaluated. "
-            "Add it to the table as a column."
-        )
     if isinstance(node, ast.BinOp):
         return [node.left, node.right]
     if not isinstance(node, ast.Compare):
@@ -139,7 +142,7 @@ class Transform:
         self.expression = expression
         self._values: dict[str, Any] = {}
         self._modules: dict[str, str] = {}  # by name, since modules do not pickle
-        self._learned: list[float] = []
+        self._learned: dict[str, list[float]] = {}  # by the step that learned them
         self._dtypes: dict[str, Any] = {}
         for name in expression.outside:
             value = _from_caller(name, expression.name, table)
@@ -149,47 +152,64 @@ class Transform:
                 self._values[name] = value if callable(value) else copy.copy(value)
         if not expression.columns:
             raise ValueError(f"The term {expression.name} uses no column of the table.")
+        self._aliases = {f"_{i}": column for i, column in enumerate(expression.columns)}
+        self._grammar = Grammar(list(self._aliases), self._values)
+        self._tree = ast.parse(expression.source, mode="eval").body
+        # If not, the term is missing exactly where one of its columns is.
+        self.handles_missing = not self._grammar.is_ordinary(self._tree)
 
     def __call__(self, columns: Mapping[str, Column]) -> Column:
-        """The term's values on complete rows. The first call learns; later ones replay."""
-        name, sources = self.expression.name, self.expression.columns
+        """The term's values, with gaps where it has none. The first call learns; others replay."""
         if self.expression.is_column:
-            return columns[sources[0]]
-        inputs = {f"_{i}": self._series(columns[key], key) for i, key in enumerate(sources)}
-        result = self._evaluate(self.expression.source, inputs)
-        if np.shape(result) != (len(inputs["_0"]),):
-            raise ValueError(
-                f"The term {name} must give one value for each row, not shape {np.shape(result)}."
-            )
-        if not isinstance(result, pd.Series) or not result.index.equals(inputs["_0"].index):
-            result = pd.Series(result, inputs["_0"].index)
-        return read_column(result, name)
+            return columns[self.expression.columns[0]]
+        return read_column(self._cells(columns, self._learned).with_nan(), self.expression.name)
+
+    def missing(self, columns: Mapping[str, Column]) -> Bools:
+        """The rows in which the term is missing, as opposed to undefined. Nothing is learned."""
+        return self._cells(columns, copy.deepcopy(self._learned)).states == MISSING
 
     def declared_levels(self) -> list[Any] | None:
         if self.expression.levels is None:
             return None
-        return pd.Series(self._evaluate(f"list({self.expression.levels})", {})).tolist()
+        source = f"list({self.expression.levels})"
+        with self._explained():
+            return pd.Series(eval(compiled(source), self._scope({}, source))).tolist()
 
     def check_replays(self, columns: Mapping[str, Column], result: Column) -> None:
         """Refuse a term, such as x - x.mean(), whose value in one row depends on the others."""
         if self.expression.is_column:
             return
         order = result.codes if isinstance(result, Coded) else result
-        for row in ([order.argmin()], [order.argmax()]):
+        gaps = [is_missing(columns[name]) for name in self.expression.columns]
+        filled = [gap.argmax() for gap in gaps if gap.any()]  # these give x.ffill() away
+        for row in (order.argmin(), order.argmax(), *filled):
             try:
-                alone = self({key: columns[key][row] for key in self.expression.columns})
-                got, wanted = as_array(alone)[0], as_array(result[row])[0]
+                alone = self({key: columns[key][[row]] for key in self.expression.columns})
+                got, wanted = as_array(alone)[0], as_array(result[[row]])[0]
                 if bool(got == wanted) or abs(got - wanted) <= 1e-9 * abs(wanted):
                     continue
             except (TypeError, ValueError):
                 pass
-            raise ValueError(
-                f"The term {self.expression.name} depends on other rows, so it cannot be applied "
-                "to new data. Use center(x) or scale(x), or add it to the table as a column."
-            )
+            raise self._depends_on_other_rows()
+
+    def _depends_on_other_rows(self) -> ValueError:
+        return ValueError(
+            f"The term {self.expression.name} depends on other rows, so it cannot be applied "
+            "to new data. Use center(x) or scale(x), or add it to the table as a column."
+        )
+
+    def _cells(self, columns: Mapping[str, Column], learned: dict[str, list[float]]) -> Cells:
+        inputs = {}
+        for alias, name in self._aliases.items():
+            absent = is_missing(columns[name])
+            series = self._series(columns[name][~absent] if absent.any() else columns[name], name)
+            inputs[alias] = Cells.spread(series, ~absent, absent * np.int8(MISSING))
+        with self._explained():
+            evaluation = Evaluation(self._grammar, inputs, partial(self._scope, learned))
+            return evaluation.cells(self._tree)
 
     def _series(self, column: Column, name: str) -> pd.Series:
-        """A column with the type that it had in the sample."""
+        """A complete column with the type that it had in the sample."""
         numeric = not isinstance(column, Coded)
         dtype = self._dtypes.setdefault(name, "float" if numeric else getattr(column, "declared"))  # noqa: B009
         if isinstance(dtype, str):
@@ -202,33 +222,40 @@ class Transform:
             raise ValueError(f"{name!r} has no level {series[codes.argmin()]!r} in the sample.")
         return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype))
 
-    def _evaluate(self, source: str, inputs: dict[str, pd.Series]) -> Any:
-        replayed = iter(self._learned.copy())
+    def _scope(self, learned: dict[str, list[float]], step: str) -> dict[str, Any]:
+        """The names that a step may use, with `center` and `scale` keeping to `learned`."""
+        statistics = learned.setdefault(step, [])
+        replayed = iter(statistics.copy())
 
         def learn(statistic: Any) -> float:
             value = next(replayed, None)
             if value is None:
-                self._learned.append(value := float(statistic()))
+                statistics.append(value := float(statistic()))
             return value
 
-        scope = {
+        return {
             **_FUNCTIONS,
             "center": lambda x: x - learn(x.mean),
             "scale": lambda x: (x - learn(x.mean)) / learn(lambda: x.std(ddof=1)),
             **{name: importlib.import_module(path) for name, path in self._modules.items()},
             **self._values,
-            **inputs,
         }
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Name the term in any error that its code raises."""
+        name = self.expression.name
         try:
             with np.errstate(all="ignore"):  # infinite results get a better message later
-                return eval(_compiled(source), scope)
+                yield
+        except NotByRowError as error:
+            if error.shape == ():  # a statistic, as in x.fillna(x.mean())
+                raise self._depends_on_other_rows() from None
+            raise ValueError(
+                f"The term {name} must give one value for each row, not shape {error.shape}."
+            ) from None
         except Exception as error:
-            raise ValueError(f"The term {self.expression.name} failed: {error}") from error
-
-
-@lru_cache(maxsize=256)
-def _compiled(source: str) -> CodeType:
-    return compile(source, "<formula>", "eval")
+            raise ValueError(f"The term {name} failed: {error}") from error
 
 
 def _from_caller(name: str, term: str, table: Table) -> Any:

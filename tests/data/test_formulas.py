@@ -75,7 +75,6 @@ def test_dot_leaves_out_weights_clusters_and_other_parts(table):
         ("y ~ np.outer(x, [1, 2])", "one value for each row"),
         ("y ~ C(g, Treatment('b'))", "levels=[...]"),
         ("y ~ I(x > 1 & z < 0)", "parentheses"),
-        ("y ~ x.fillna(0)", "dropped before"),
         ("y ~ log(k)", "'log(k)' is infinite or undefined in 10 of 40"),
         ("y ~ sqrt(z)", "'sqrt(z)' is infinite or undefined"),
         ("y ~ I(x - x.mean())", "depends on other rows"),
