@@ -7,6 +7,7 @@ import importlib
 import inspect
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,12 +21,10 @@ import pandas as pd
 from npreg.common import Bools, Kind
 from npreg.data.columns import Coded, Column, as_array, as_numbers, is_missing, read_column
 from npreg.data.evaluation import MISSING, Cells, Evaluation, Grammar, NotByRowError, compiled
-from npreg.data.tables import Table, no_column
+from npreg.data.tables import Table, column_name, no_column
 
-_WORD = re.compile(
-    r"""(?P<text>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`(?P<quoted>[^`]*)`|\^"""
-    r"|(?<![\w.])(?P<name>[^\W\d][\w.]*)(?P<call>\s*(?:\(|=(?!=)))?"
-)
+QUOTED_TEXT = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+_JOINERS = "\u200c\u200d"  # invisible, and part of ordinary words in Persian and Indic scripts
 _R_SPELLINGS = {
     "as.factor": "factor",
     "as.ordered": "ordered",
@@ -100,12 +99,21 @@ def parse_expression(text: str, names: tuple[str, ...]) -> Expression:
     return Expression(text, columns, ast.unparse(tree), kind, levels, outside, used)
 
 
+def name_characters(text: str) -> str:
+    r"""A pattern for one character of a name in `text`.
+
+    `\w` alone would cut a Hindi or Thai word at each of its vowel signs.
+    """
+    marks = {c for c in text if unicodedata.category(c).startswith("M") or c in _JOINERS}
+    return rf"[\w.{''.join(sorted(marks))}]"
+
+
 def _with_aliases(text: str, names: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
     """Rename columns, so that `log.wage`, `lambda` or one called `scale` is plain Python."""
     columns: dict[str, str] = {}
 
     def alias(column: str) -> str:
-        return columns.setdefault(column, f"_{len(columns)}")
+        return columns.setdefault(column_name(column, names), f"_{len(columns)}")
 
     def rewrite(match: re.Match[str]) -> str:
         if match["quoted"] is not None:
@@ -116,11 +124,16 @@ def _with_aliases(text: str, names: tuple[str, ...]) -> tuple[str, tuple[str, ..
         parts = name.split(".")
         for stop in range(len(parts) - bool(call), 0, -1):
             head = ".".join(parts[:stop])
-            if head in names and not (head in ("np", "pd") and head != name):
+            if column_name(head, names) in names and not (head in ("np", "pd") and head != name):
                 return alias(head) + name[len(head) :] + call
         return _R_SPELLINGS.get(name, name) + call
 
-    return _WORD.sub(rewrite, text), tuple(columns)
+    inside = name_characters(text)
+    word = (
+        rf"(?P<text>{QUOTED_TEXT})|`(?P<quoted>[^`]*)`|\^"
+        rf"|(?<!{inside})(?P<name>[^\W\d]{inside}*)(?P<call>\s*(?:\(|=(?!=)))?"
+    )
+    return re.sub(word, rewrite, text), tuple(columns)
 
 
 def _operands(node: ast.AST, text: str) -> list[ast.expr]:

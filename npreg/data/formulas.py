@@ -8,9 +8,9 @@ from functools import lru_cache
 import numpy as np
 
 from npreg.common import Floats, suggestion
-from npreg.data.expressions import Expression, parse_expression
+from npreg.data.expressions import QUOTED_TEXT, Expression, name_characters, parse_expression
 from npreg.data.limits import MAX_VARIABLES
-from npreg.data.tables import no_column
+from npreg.data.tables import column_name, no_column
 
 Token = Expression | str  # a variable, or an operator, a parenthesis, ".", "0" or "1"
 
@@ -57,7 +57,8 @@ def parse_formula(
         for column in (column for token in _variables(parts[i]) for column in token.columns):
             if column not in names:  # else a mistyped `. - x` would leave x in
                 raise no_column(column, names)
-        taken = {*reserved, *(column for token in named for column in token.columns)}
+        taken = {column_name(name, names) for name in reserved}
+        taken |= {column for token in named for column in token.columns}
         dot = [Expression(name, (name,)) for name in names if name not in taken]
     parsed = [_part(part, dot, linear and i == 1, formula) for i, part in enumerate(parts)]
     _check_variables(parsed, dot, formula)
@@ -68,10 +69,21 @@ def _tokens(formula: str, names: tuple[str, ...]) -> list[Token]:
     from formulaic.errors import FormulaicError
     from formulaic.parser.algos.tokenize import tokenize
 
+    # formulaic would count the brackets inside a label, as in I(age == '(20, 30]').
+    quoted: list[str] = []
+
+    def mask(match: re.Match[str]) -> str:
+        if match[0].startswith("`"):
+            return match[0]
+        quoted.append(match[0][1:-1])
+        return f"{match[0][0]}\0{len(quoted) - 1}\0{match[0][0]}"
+
+    masked = re.sub(f"`[^`]*`|{QUOTED_TEXT}", mask, formula)
     found: list[tuple[str, str]] = []
     try:
-        for token in tokenize(formula):
-            text, kind = token.token, token.kind.value if token.kind else ""
+        for token in tokenize(masked, word_chars=re.compile(name_characters(formula))):
+            text = re.sub(r"\0(\d+)\0", lambda mask: quoted[int(mask[1])], token.token)
+            kind = token.kind.value if token.kind else ""
             if re.match(r"\.\w", text) and found and found[-1][1] in ("name", "python"):
                 start, kind = found.pop()  # formulaic breaks a chain of methods after each call
                 text, kind = (f"`{start}`" if kind == "name" else start) + text, "python"
@@ -83,7 +95,8 @@ def _tokens(formula: str, names: tuple[str, ...]) -> list[Token]:
         if text == "." or (kind == "value" and text in ("0", "1")):
             tokens.append(text)
         elif kind == "name":
-            tokens.append(Expression(text, (text,)))
+            name = column_name(text, names)
+            tokens.append(Expression(name, (name,)))
         elif kind == "python":
             tokens.append(parse_expression(text, names))
         elif kind != "value" and "**" not in text and set(text) <= set("~|+-*:()"):

@@ -1,5 +1,6 @@
 """One view of pandas, polars and Arrow tables and of dicts."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,6 +41,7 @@ class Table:
 
     def __getitem__(self, name: str) -> Any:
         """A column as a NumPy array or a pandas Series."""
+        name = column_name(name, self.names)
         count = self.names.count(name)
         if count == 0:
             raise no_column(name, self.names, self.index.names)
@@ -88,6 +90,14 @@ def aligned(value: Any, data: Any, option: str) -> pd.Series:
     """A column name, array or Series as a Series with one value for each row of `data`."""
     table = Table(data)
     return pd.Series(table.aligned(value, option), table.index, copy=True).infer_objects()
+
+
+def column_name(word: str, names: tuple[str, ...]) -> str:
+    """The table's spelling of a name: é may be one character, or e and a combining accent."""
+    if word in names or word.isascii():
+        return word
+    composed = unicodedata.normalize("NFC", word)
+    return next((name for name in names if unicodedata.normalize("NFC", name) == composed), word)
 
 
 def no_column(name: str, names: tuple[str, ...], index_names: Any = ()) -> ValueError:

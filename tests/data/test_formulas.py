@@ -171,3 +171,31 @@ def test_linear_constraints():
     for bad in ("z = 0", "x * log.wage = 0", "x = x", "x =", "", "x2 = 0"):
         with pytest.raises(ValueError, match=re.escape(repr(bad))):
             linear_constraints(bad, names)
+
+
+@pytest.mark.parametrize("name", ["वेतन", "รายได้", "வயது", "أَجْر", "دست\u200cمزد", "dure\u0301e"])
+def test_names_with_combining_marks(table, name):
+    data = table.rename(columns={"x": name})
+    block = right(f"y ~ {name} + log({name}) + I({name}^2) + {name}.abs()", data)
+    assert_allclose(block.values.T, [table.x, np.log(table.x), table.x**2, table.x])
+    assert right(f"y ~ . - {name}", data).names == ["z", "g", "k"]
+    assert linear_constraints(f"{name} = 2 * log({name})", block.names)[0].tolist() == [
+        [1, -2, 0, 0]
+    ]
+
+
+def test_an_accent_matches_however_it_was_typed(table):
+    data = table.rename(columns={"x": "dure\u0301e"})
+    block = right("y ~ durée + log(durée) + sqrt(`durée`)", data)
+    assert_allclose(block.values.T, [table.x, np.log(table.x), np.sqrt(table.x)])
+    assert block.encode({"durée": 1.0})[0].tolist() == [[1, 0, 1]]
+    assert right("y ~ . - durée", data).names == ["z", "g", "k"]
+    assert right("y ~ .", data, weights="durée").names == ["z", "g", "k"]
+
+
+@pytest.mark.parametrize("label", ["(20, 30]", "1) low", "a ~ b | c", "it's", "a`b", "{50%}"])
+def test_a_label_may_hold_any_punctuation(table, label):
+    data = table.assign(g=table.g.replace("a", label)).rename(columns={"z": "wife's ~ pay"})
+    block = right(f"y ~ `wife's ~ pay` + I(g == {label!r}) + log(x)", data)
+    assert block.names == ["wife's ~ pay", f"I(g == {label!r})", "log(x)"]
+    assert_array_equal(block.values[:, 1], table.g == "a")
