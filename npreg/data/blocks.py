@@ -10,6 +10,7 @@ import pandas as pd
 
 from npreg.common import Bools, Floats, Kind, suggestion
 from npreg.data.columns import (
+    FEW_LEVELS,
     Coded,
     Column,
     as_coded,
@@ -23,8 +24,6 @@ from npreg.data.columns import (
 from npreg.data.expressions import Transform
 from npreg.data.limits import MAX_LEVELS
 from npreg.data.tables import Table
-
-_FEW_LEVELS = 20  # a factor with no more than this is never taken for an identifier
 
 
 @dataclass(frozen=True)
@@ -214,7 +213,7 @@ def _finite(result: Column, name: str) -> Column:
 
 
 def _check_level_count(count: int, rows: int, name: str, kind: Kind, meant: bool) -> None:
-    if kind == "unordered" and count > _FEW_LEVELS and count > (rows - 1 if meant else rows / 2):
+    if kind == "unordered" and count > FEW_LEVELS and count > (rows - 1 if meant else rows / 2):
         raise ValueError(
             f"{name!r} has {count:,} levels in {rows:,} rows, so it looks like an identifier. "
             "Leave it out, or pass it as cluster=."

@@ -19,6 +19,13 @@ _NUMBER = re.compile(r"""[-+−(<>$€£¥'" ]*[.,]?\d[\d.,'’ ]*(e[-+]?\d+)?[-
 _DATE = re.compile(r"\d{1,4}([-/.])(\d{1,2}|[a-z]{3})\1\d{2,4}([ t]\d.*)?")
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
 _LABELS_EXAMINED = 2_000  # enough to tell what most cells are
+FEW_LEVELS = 20  # a factor with no more than this is not suspected of being something else
+_TOP_OF_SCALE = 10  # rating scales end here or sooner
+
+# pandas.read_sas decodes a transport file's zero as 16^-65, the least number of IBM's format.
+_SAS_ZERO = 16.0**-65
+_SAS_ZERO_ROUNDING = 1e-3  # once saved as text, it may be as short as 5.4e-79
+_TINY = 1e-70  # a column with other values below this is in tiny units, and is left alone
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,20 @@ Column = NDArray[Any] | Coded  # an array holds float64 or integers, and may be 
 
 def read_column(raw: Any, name: str) -> Column:
     """An array or Series of any dtype as numbers or labels."""
+    column = _numbers_or_labels(raw, name)
+    if isinstance(column, Coded) or column.dtype.kind != "f":
+        return column
+    return _with_sas_zeros_restored(column)
+
+
+def _with_sas_zeros_restored(values: Floats) -> Floats:
+    tiny = (values != 0) & (values < _TINY) & (values > -_TINY)
+    if tiny.any() and np.allclose(np.abs(values[tiny]), _SAS_ZERO, _SAS_ZERO_ROUNDING, atol=0):
+        return np.where(tiny, 0.0, values)
+    return values
+
+
+def _numbers_or_labels(raw: Any, name: str) -> Column:
     dtype = raw.dtype
     if isinstance(dtype, pd.ArrowDtype) and dtype.type is pd.CategoricalDtype.type:
         raw = raw.array.__arrow_array__().to_pandas()
@@ -120,8 +141,9 @@ def number(label: Any) -> float | None:
 
 
 def check_not_measurements(column: Coded, name: str) -> None:
-    """Refuse dates, and numbers that were read as text."""
+    """Refuse dates, and numbers that were read as text or as levels."""
     if column.declared is not None:
+        _check_not_partly_labelled(column.declared.categories.tolist(), name)
         return
     counts = column.counts()
     used = np.flatnonzero(counts)[:_LABELS_EXAMINED]
@@ -149,6 +171,28 @@ def check_not_measurements(column: Coded, name: str) -> None:
         )
 
 
+def _check_not_partly_labelled(levels: list[Any], name: str) -> None:
+    """Refuse a number, such as age, that became a Categorical because a few values have labels."""
+    values = [value for level in levels if (value := number(level)) is not None]
+    words = [level for level in levels if number(level) is None]
+    if not 0 < len(words) < len(values):
+        return
+    # Stata's and SPSS's readers leave an unlabelled value a number; "1", "2", "3+" was typed.
+    if all(isinstance(level, str) for level in levels) and len(values) <= FEW_LEVELS:
+        return
+    if all(value.is_integer() and abs(value) <= _TOP_OF_SCALE for value in values):
+        is_rating_scale = words[0] == levels[0] and words[-1] == levels[-1]
+        is_top_coded = all(re.fullmatch(r"\d+ ?(\+|or more)", _plain(word)) for word in words)
+        if is_rating_scale or is_top_coded:
+            return
+    raise ValueError(
+        f"{name!r} is a Categorical of {len(values)} numbers and labels such as {words[-1]!r}, "
+        "so it looks like a partly labelled number. Read the file with "
+        "convert_categoricals=False, and replace the codes for no answer with NaN. If it is a "
+        f"factor, write C({name}) or ordered({name})."
+    )
+
+
 def check_labels(column: Coded, name: str, to_keep: str) -> None:
     """Refuse marks for missing values, and labels that differ only in case or spacing."""
     seen: dict[str, Any] = {}
@@ -169,4 +213,6 @@ def check_labels(column: Coded, name: str, to_keep: str) -> None:
 
 
 def _plain(label: Any) -> str:
-    return " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+    # read_sas gives bytes. The digits and marks looked for are the same in any likely encoding.
+    text = label.decode("latin-1") if isinstance(label, bytes) else str(label)
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

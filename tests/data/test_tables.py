@@ -134,3 +134,81 @@ def test_dates_from_polars_are_refused():
     dates = pl.DataFrame({"day": np.array(["2020-01-01", "2020-01-02"], dtype="M8[D]")})
     with pytest.raises(ValueError, match="'day' holds dates"):
         build_dataset("~ day", dates, response="none")
+
+
+def from_stata(values, labels, **options):
+    file = io.BytesIO()
+    pd.DataFrame({"v": values}).to_stata(file, value_labels={"v": labels}, write_index=False)
+    return pd.read_stata(io.BytesIO(file.getvalue()), **options)
+
+
+def variable_of(term, data):
+    return build_dataset(f"~ {term}", data, response="none").parts[0].variables[0]
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([*range(18, 91), 99], {90: "90 or older", 99: "No answer"}),
+        ([-9, *range(8, 19), 98], {-9: "Refused", 98: "Don't know"}),
+        ([0, 1, 2, 3, 4, 9], {9: "Refused"}),
+        ([0, 10, 20, 30, 40], {0: "None"}),
+    ],
+)
+def test_a_partly_labelled_number_is_refused(values, labels):
+    stata = from_stata(values * 5, labels)
+    spss = stata.assign(v=stata.v.cat.as_unordered())
+    for data in (stata, spss, stata[~stata.v.isin(labels.values())]):
+        for term in ("v", "log(v)", "I(v > 3)", "v.fillna(0)"):
+            with pytest.raises(ValueError, match=r"'v.* is a Categorical.*convert_categoricals"):
+                variable_of(term, data)
+    plain = from_stata(values * 5, labels, convert_categoricals=False)
+    assert variable_of("v", plain).kind == "continuous"
+    assert variable_of("ordered(v)", stata).levels == tuple(labels.get(v, v) for v in values)
+
+
+def test_a_partly_labelled_number_is_refused_after_becoming_text():
+    cells = [*map(str, range(18, 90)), "No answer"]
+    for dtype in (pl.String, pl.Categorical, pl.Enum(cells)):
+        with pytest.raises(ValueError, match="'No answer'"):
+            variable_of("v", pl.DataFrame({"v": pl.Series(cells * 5, dtype=dtype)}))
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ("Left", *range(1, 10), "Right"),
+        (0, 1, 2, "3+"),
+        ("1", "2", "3", "many"),
+        ("North", "South", "East", 4),
+        tuple(range(1950, 2020)),
+    ],
+)
+def test_scales_and_factors_with_some_numbers_are_kept(levels):
+    column = pd.Categorical(list(levels) * 3, list(levels), ordered=True)
+    assert variable_of("v", {"v": column}).levels == levels
+
+
+@pytest.mark.parametrize("zero", [2.0**-260, 5.397605e-79])
+def test_the_zeros_of_read_sas_are_zeros(survey, zero):
+    clean = survey.assign(y=1.0 * (survey.y > 0), w=survey.k / 5)
+    loaded = clean.assign(**{name: clean[name].replace(0, zero) for name in ("y", "k", "w")})
+    for data in (loaded, loaded.astype({"k": "Float64"}), pl.from_pandas(loaded)):
+        assert_same(data, clean, "y ~ ordered(k) + I(k > 0) + w")
+        assert build_dataset("y ~ x", data, response="numeric", weights="w").n_zero_weight == 10
+    with pytest.raises(ValueError, match="infinite or undefined"):
+        build_dataset("~ log(k)", loaded, response="none")
+    assert (loaded.y != 0).all()
+
+
+@pytest.mark.parametrize("unit", [1e-140, 2.0**-260, 1e-79])
+def test_data_in_tiny_units_are_untouched(unit):
+    values = np.arange(-3, 9) * unit
+    block = build_dataset("~ v", {"v": values}, response="none").parts[0]
+    assert_array_equal(block.values[:, 0], values)
+
+
+def test_the_bytes_of_read_sas_are_checked_like_text():
+    assert variable_of("v", {"v": [b"M", b"F"]}).levels == (b"F", b"M")
+    with pytest.raises(ValueError, match="mark for a missing value"):
+        variable_of("v", {"v": [b"M", b"F", b""]})
