@@ -1,7 +1,7 @@
 """A formula and a table in, typed arrays out, with the encoding replayed on new rows."""
 
 from npreg.data.blocks import Block, Variable
-from npreg.data.dataset import Dataset, build_dataset
+from npreg.data.dataset import Dataset, build_dataset, grouping
 from npreg.data.formulas import linear_constraints
 from npreg.data.limits import MAX_LEVELS, MAX_LINEAR_CELLS, MAX_ROWS, MAX_VARIABLES
 from npreg.data.linear import LinearBlock, collinear_columns
@@ -20,5 +20,6 @@ __all__ = [
     "as_frame",
     "build_dataset",
     "collinear_columns",
+    "grouping",
     "linear_constraints",
 ]

@@ -22,10 +22,10 @@ from npreg.data.columns import (
     is_missing,
     read_column,
 )
-from npreg.data.expressions import Transform
+from npreg.data.expressions import Expression, Transform
 from npreg.data.formulas import Part, parse_formula
 from npreg.data.linear import LinearBlock, is_constant
-from npreg.data.tables import Table
+from npreg.data.tables import Table, column_name, on_kept_rows
 
 Response = Literal["none", "numeric", "incomplete", "any", "several", "factor"]
 Linear = Literal["none", "first", "only"]
@@ -45,6 +45,7 @@ class Dataset:
     n_zero_weight: int
     _weights: Floats | None = None
     _kept: Ints | None = None
+    _table_index: pd.Index | None = None  # None if every row was kept
     _sources: dict[str, Column] = field(default_factory=dict)
 
     @property
@@ -73,6 +74,28 @@ class Dataset:
             if isinstance(column, pd.Categorical):
                 columns[name] = column.remove_unused_categories()
         return pd.DataFrame(columns, self.index, copy=True)
+
+    def aligned(self, value: Any, option: str) -> pd.Series:
+        """A Series or array given for the caller's table, or for the rows kept, on the rows kept.
+
+        It keeps its dtype, name and missing values. Text names a column of `frame`.
+
+        Examples
+        --------
+        >>> waves = pd.DataFrame({"x": [None, 2, 3, 4], "g": list("abcd")}, [0, 1, 0, 1])
+        >>> build_dataset("~ x", waves, response="none").aligned(waves["g"], "over").tolist()
+        ['b', 'c', 'd']
+        """
+        if isinstance(value, str):
+            names = tuple(self._sources)
+            if (name := column_name(value, names)) not in names:
+                raise ValueError(
+                    f"{option}={value!r} is not among the model's columns, {list(names)}. For "
+                    f"another, pass it as a Series: {option}=data[{value!r}]."
+                )
+            return self.frame[name].copy()
+        index = self.index if self._table_index is None else self._table_index
+        return on_kept_rows(value, index, self.kept, option)
 
 
 def build_dataset(
@@ -154,8 +177,23 @@ def build_dataset(
         n_zero_weight=n_zero_weight,
         _weights=_mean_one(design["weights"]) if "weights" in design else None,
         _kept=kept,
+        _table_index=None if kept is None else table.index,
         _sources=_owned(columns, [left, *right], parts),
     )
+
+
+def grouping(columns: pd.DataFrame) -> Block:
+    """Columns without missing values as factors whose levels name groups, whatever their dtype."""
+    table = Table(columns)
+    read = {name: read_column(table[name], name) for name in table.names}
+    transforms = [
+        Transform(
+            Expression(name, (name,), kind=None if isinstance(column, Coded) else "unordered"),
+            table,
+        )
+        for name, column in read.items()
+    ]
+    return _block(transforms, read, len(columns), factor=True)
 
 
 def _check_shape(formula: str, parts: Sequence[Part], response: Response, linear: Linear) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from npreg.common import suggestion
+from npreg.common import Ints, suggestion
 from npreg.data.limits import MAX_ROWS
 
 
@@ -92,6 +92,31 @@ def aligned(value: Any, data: Any, option: str) -> pd.Series:
     return pd.Series(table.aligned(value, option), table.index, copy=True).infer_objects()
 
 
+def on_kept_rows(value: Any, index: pd.Index, kept: Ints, option: str) -> pd.Series:
+    """A Series or array, given for a table with this `index` or its `kept` rows, on those rows."""
+    labels = index[kept]
+    if isinstance(value, pd.Series):
+        if value.index.equals(index):
+            return value.take(kept)
+        # A Series with each label once can be looked up, as assigning it to the table would.
+        # Where labels repeat, one that the table lacks is the sign of a reset index.
+        can_look_up = value.index.is_unique and value.index.nlevels == index.nlevels
+        is_reset = can_look_up and not index.is_unique and not value.index.isin(index).all()
+        if can_look_up and not is_reset and labels.isin(value.index).all():
+            return value.reindex(labels)
+        return _reindexed(value, labels, option).copy()
+    column = _array(value)
+    if column.shape not in ((len(index),), (len(kept),)):
+        or_kept = f" or of the {len(kept)} rows used" if len(kept) < len(index) else ""
+        raise ValueError(
+            f"{option} must hold one value for each of the table's {len(index)} rows{or_kept}, "
+            f"but its shape is {column.shape}."
+        )
+    rows = column[kept] if len(column) == len(index) else column
+    series = pd.Series(rows, labels, name=getattr(value, "name", None) or None, copy=True)
+    return series.infer_objects()
+
+
 def column_name(word: str, names: tuple[str, ...]) -> str:
     """The table's spelling of a name: é may be one character, or e and a combining accent."""
     if word in names or word.isascii():
@@ -121,6 +146,13 @@ def _is_records(data: Any) -> bool:
 def _array(value: Any) -> Any:
     if isinstance(value, pd.Index | pd.api.extensions.ExtensionArray) or np.ma.isMA(value):
         return pd.Series(value).array if np.ndim(value) == 1 else np.asarray(value)
+    if hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic):
+        import narwhals as nw
+
+        series = nw.from_native(value, series_only=True, pass_through=True)
+        if isinstance(series, nw.Series):  # through NumPy, an Enum would lose its order
+            column = _from_narwhals(series)
+            return column if isinstance(column, np.ndarray) else column.array
     # Left to itself, NumPy would turn the NaN in ["a", nan] into the text "nan".
     return np.asarray(value, dtype=None if hasattr(value, "__array__") else object)
 

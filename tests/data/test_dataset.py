@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -141,3 +142,41 @@ def test_row_order_changes_only_the_order(table):
     )
     assert first.variables == second.variables
     assert_array_equal(first.values[order], second.values)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(40),
+        pd.Index(np.arange(40) % 10),
+        pd.MultiIndex.from_arrays([np.arange(40) % 2, np.arange(40) % 5]),
+    ],
+)
+def test_values_for_the_table_or_the_rows_kept_are_aligned(table, index):
+    table.loc[2, "x"] = np.nan
+    table["g"] = pd.Categorical(table.g, ["c", "b", "a"], ordered=True)
+    table.index = index
+    used = (table.x.notna() & (table.k > 0)).to_numpy()
+    sample, expected = build("y ~ x + g", table, weights="k"), table.g[used]
+    enum = pl.Series("g", table.g.tolist(), pl.Enum(["c", "b", "a"]))
+    for value in (table.g, expected, pd.Index(table.g), enum, "g"):
+        pd.testing.assert_series_equal(sample.aligned(value, "over"), expected)
+    for value in (table.g.array, expected.array):
+        pd.testing.assert_series_equal(sample.aligned(value, "over"), expected.rename(None))
+    for value in (table.k.to_numpy(), table.k.tolist(), table.k[used].tolist()):
+        pd.testing.assert_series_equal(sample.aligned(value, "over"), table.k[used].rename(None))
+    for value in ([1, 2], 3, np.ones((40, 2))):
+        with pytest.raises(ValueError, match=r"over must hold .* 40 rows or of the 29 rows used"):
+            sample.aligned(value, "over")
+
+
+def test_a_series_is_looked_up_only_where_its_labels_settle_the_rows(table):
+    table.loc[2, "x"] = np.nan
+    sample = build("y ~ x", table[:30])
+    assert sample.aligned(table.g[::-1], "over").tolist() == table.g[:30].drop(2).tolist()
+    waves = table.set_axis(np.arange(40) % 10)
+    stacked, by_person = build("y ~ x", waves), pd.Series(np.arange(10) ** 2)[::-1]
+    assert_array_equal(stacked.aligned(by_person, "over"), stacked.index**2)
+    for fit, value in [(sample, table.g[5:]), (stacked, table.g), (stacked, waves.g.sort_index())]:
+        with pytest.raises(ValueError, match="over is a Series whose index does not match"):
+            fit.aligned(value, "over")
