@@ -2,7 +2,6 @@
 
 import inspect
 import warnings
-from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -24,7 +23,7 @@ def krr_impute(
     *,
     weights: Any = None,
     cluster: Any = None,
-    by: str | Sequence[str] | None = None,
+    by: Any = None,
     method: str = "default",
     penalty: str | float | None = None,
     kernel: str = "sobolev",
@@ -52,8 +51,8 @@ def krr_impute(
     weights, cluster
         Sampling weights and primary sampling units: a column name, an array or a Series.
     by
-        Columns whose combinations are domains, each given its own mean. The domain joins the
-        covariates if they do not already determine it.
+        Column names, Series or arrays whose combinations are domains, each given its own mean.
+        The domain joins the covariates if they do not already determine it.
     method
         ``"default"`` leaves linear terms unpenalised and puts held-out residuals in η.
         ``"published"`` follows the paper literally.

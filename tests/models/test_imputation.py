@@ -249,3 +249,25 @@ def test_plot_shows_every_row(term):
     assert_allclose(np.sort(observed), np.sort(data.y.dropna()))
     assert_allclose(np.sort(imputed), np.sort(result.imputed[data.y.isna()]))
     assert_allclose(np.sort(weights), np.sort(result.plot_data().response_weight.dropna()))
+
+
+def test_domains_do_not_depend_on_how_the_formula_is_spelled():
+    data = survey()
+    data["low"] = (data.y <= 0).astype(float).where(data.y.notna())
+    expected = estimate(krr_impute("low ~ x", data, by="g"))
+    odd = data.rename(columns={"low": "a~b", "g": "g`s"})
+    assert_allclose(estimate(krr_impute("I(~(y > 0)) ~ x", data, by="g")), expected)
+    assert_allclose(estimate(krr_impute("`a~b` ~ x", odd, by="g`s")), expected)
+
+
+def test_domains_from_a_series_or_an_array_on_stacked_waves():
+    data = survey()
+    named = krr_impute("y ~ x", data.reset_index(drop=True), by=["g", "h"])
+    for by in ([data.g, "h"], [data.g.to_numpy(), data.h > 0]):
+        result = krr_impute("y ~ x", data, by=by)
+        assert_allclose(estimate(result), estimate(named))
+    with pytest.raises(ValueError, match="Add it as a column"):
+        result.predict(data)
+    assert_allclose(krr_impute("y ~ x", data, by=[data.g, data.h]).predict(data), named.predict())
+    with pytest.raises(ValueError, match=r"'g' is missing in \d+ of 300"):
+        krr_impute("y ~ x", data, by=data.g.where(data.x > 0.1))

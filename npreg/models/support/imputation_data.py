@@ -1,13 +1,12 @@
 """A table read as a survey with nonresponse: its covariates, design and domains."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from npreg.common import Bools, Floats, Ints
-from npreg.data import Block, build_dataset
+from npreg.data import Block, Dataset, as_frame, build_dataset, grouping
 from npreg.methods.imputation.estimator import Survey
 
 MAX_TOTAL_LEVELS = 500
@@ -16,11 +15,11 @@ MAX_TOTAL_LEVELS = 500
 class Domains:
     """The combinations of the `by` columns that occur on the rows in use."""
 
-    def __init__(self, block: Block, columns: Sequence[str], used: Bools) -> None:
+    def __init__(self, block: Block, used: Bools) -> None:
         self.block = block
         self.cells = pd.MultiIndex.from_arrays(block.values[used].T).unique().sort_values()
         labels = block.decode(self.cells.to_frame().to_numpy()).itertuples(index=False)
-        self.names = [":".join(map("{}[{}]".format, columns, cell)) for cell in labels]
+        self.names = [":".join(map("{}[{}]".format, block.names, cell)) for cell in labels]
 
     def codes(self, values: Floats) -> Ints:
         """Each row's domain. Any other combination gets one further code."""
@@ -32,14 +31,14 @@ class SurveyData:
     """`survey` holds the rows of positive weight, and `x` the covariates of every row."""
 
     def __init__(self, formula: str, data: Any, weights: Any, cluster: Any, by: Any) -> None:
-        by = _column_names(by)
+        by = _keys(by, data)
         self.dataset = dataset = build_dataset(
             formula,
             data,
             response="incomplete",
             weights=weights,
             cluster=cluster,
-            extra=by,
+            extra=[key for key in by if isinstance(key, str)],
             allow_constant=True,
         )
         self.block, self.y = dataset.parts[0], dataset.response.values[:, 0]
@@ -49,8 +48,9 @@ class SurveyData:
         self.domains: Domains | None = None
         self.domain_codes: Ints | None = None
         self.added_domains: Domains | None = None
+        self._by_names_columns = all(isinstance(key, str) for key in by)
         if by:
-            self.domains = self._read_domains(data, by)
+            self.domains = Domains(grouping(_key_columns(dataset, by)), used)
             codes = self.domains.codes(self.domains.block.values)
             self.domain_codes = codes[used]
             if not _has_dummies_for(self.x[used], levels, self.domain_codes):
@@ -68,15 +68,6 @@ class SurveyData:
             if variable.kind == "ordered":
                 x[:, j] = np.interp(x[:, j], range(len(variable.levels)), variable.positions)
         return x
-
-    def _read_domains(self, data: Any, by: list[str]) -> Domains:
-        is_number = [pd.api.types.is_numeric_dtype(self.dataset.frame[name]) for name in by]
-        terms = [
-            f"C(`{n}`)" if number else f"`{n}`" for n, number in zip(by, is_number, strict=True)
-        ]
-        formula = f"{self.dataset.formula.partition('~')[0]} ~ {' + '.join(terms)}"
-        grouping = build_dataset(formula, data, response="incomplete", allow_constant=True)
-        return Domains(grouping.parts[0], by, self.used)
 
     def _check_sizes(self) -> None:
         survey = self.survey
@@ -101,17 +92,46 @@ class SurveyData:
         values, index = self.block.encode(new)
         x = self._placed(values)
         if self.added_domains is not None:
+            if not self._by_names_columns:
+                raise ValueError(
+                    "New rows do not show their domain, since by= was not a column of the table. "
+                    "Add it as a column, and give by= its name."
+                )
             cells = self.added_domains.block.encode(new)[0]
             codes = np.where(np.isnan(cells[:, 0]), np.nan, self.added_domains.codes(cells))
             x = np.column_stack([x, codes])
         return x, index
 
 
-def _column_names(by: Any) -> list[str]:
-    names = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
-    if not all(isinstance(name, str) for name in names):
-        raise TypeError("by must be a column name or a list of column names.")
-    return list(dict.fromkeys(names))
+def _keys(by: Any, data: Any) -> list[Any]:
+    """`by` as a list of column names and arrays. A column passed as a Series goes by its name."""
+    keys = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
+    if not all(isinstance(key, str) or np.ndim(key) == 1 for key in keys):
+        raise TypeError("by must be a column name, a Series or an array, or a list of them.")
+    return [key.name if _is_column(key, data) else key for key in keys]
+
+
+def _is_column(key: Any, data: Any) -> bool:
+    if not (isinstance(key, pd.Series) and isinstance(key.name, str)):
+        return False
+    return key.equals(as_frame(data).get(key.name))
+
+
+def _key_columns(dataset: Dataset, keys: list[Any]) -> pd.DataFrame:
+    columns: dict[str, Any] = {}
+    for key in keys:
+        column = dataset.aligned(key, "by")
+        name = "group" if column.name is None else str(column.name)
+        if (absent := column.isna().to_numpy()).any():
+            raise ValueError(
+                f"{name!r} is missing in {absent.sum()} of {len(absent)} rows, first at row "
+                f"{column.index[absent].tolist()[0]!r}, and only the response may be. Fill in or "
+                "remove those rows."
+            )
+        if name in columns and not columns[name].equals(column.array):
+            raise ValueError(f"by has two different keys named {name!r}. Rename one.")
+        columns[name] = column.array
+    return pd.DataFrame(columns)
 
 
 def _has_dummies_for(x: Floats, levels: list[int], domains: Ints) -> bool:
