@@ -7,21 +7,28 @@ the same fit as repeating rows: cross-validation would leave out only one of a r
 from collections.abc import Callable
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, DensityMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from npreg.common import Floats
+from npreg.data import as_frame
 from npreg.methods.densities.estimator import LOG_FLOOR
 from npreg.models.density import npudens
 from npreg.models.regression import npreg
 
 
+def _is_other_table(X: Any) -> bool:
+    return isinstance(nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame)
+
+
 class _KernelEstimator(BaseEstimator):
     def _table(self, X: Any, reset: bool) -> pd.DataFrame:
-        """X with named columns. A DataFrame keeps its dtypes, so that factors stay factors."""
-        if isinstance(X, pd.DataFrame):
+        """X with named columns. A table keeps its dtypes, so that factors stay factors."""
+        if isinstance(X, pd.DataFrame) or _is_other_table(X):
+            X = as_frame(X)
             validate_data(self, X, reset=reset, skip_check_array=True)
         else:
             X = validate_data(self, X, reset=reset, dtype=float, ensure_min_samples=1 + reset)

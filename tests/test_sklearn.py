@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV
@@ -62,3 +63,18 @@ def test_in_a_pipeline_and_a_grid_search(data):
     found.fit(data[["x", "group"]], data.y)
     assert found.best_params_ == {"kernelregressor__bws": [0.2, 0.05]}
     assert found.best_score_ > 0.7
+
+
+@pytest.mark.parametrize("load", [lambda t: t, pl.DataFrame.lazy, pl.DataFrame.to_arrow])
+def test_other_tables_keep_their_factors(data, load):
+    grade = pd.cut(data.w, 3, labels=["3", "1", "2"])
+    X = data[["x", "group"]].assign(high=data.w > 2, grade=grade)
+    other = load(pl.from_pandas(X).with_columns(pl.col("grade").cast(pl.Enum(["3", "1", "2"]))))
+    formula, bws = "~ x + group + high + grade", [0.3, 0.2, 0.2, 0.4]
+    model = KernelRegressor(bws=bws).fit(other, pl.Series(data.y.to_numpy()))
+    expected = npreg(f"y {formula}", X.assign(y=data.y), bws=bws).fittedvalues
+    np.testing.assert_allclose(model.predict(other), expected)
+    np.testing.assert_allclose(model.predict(X), expected)
+    assert model.feature_names_in_.tolist() == list(X)
+    score = KernelDensity(bws=bws).fit(other).score(other)
+    assert score == pytest.approx(npudens(formula, X, bws=bws).llf)
