@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -188,6 +189,8 @@ def _unreadable(text: str, error: Exception) -> ValueError:
 def linear_constraints(text: str | Sequence[str], names: Sequence[str]) -> tuple[Floats, Floats]:
     """The matrix R and vector q of the hypotheses R b = q, separated by commas in `text`.
 
+    As in statsmodels, `a = b = 0` is the two hypotheses `a = b` and `b = 0`.
+
     Examples
     --------
     >>> linear_constraints("np.log(x) = 2 * g[T.b] + 1", ["np.log(x)", "g[T.b]"])
@@ -211,7 +214,8 @@ def linear_constraints(text: str | Sequence[str], names: Sequence[str]) -> tuple
     plain = re.sub(rf"(?<![\w.])(?:`?({known})`?(?![\w.(\[])|[^\W\d][^\s=,+*/-]*)", rewrite, text)
     # formulaic reads neither 1e-3, nor ==, nor the sign in "x = -1".
     plain = re.sub(r"[\d.]+[eE][-+]?\d+", lambda m: np.format_float_positional(float(m[0])), plain)
-    plain = re.sub(r"([=,])\s*-", r"\1 0 -", plain.replace("==", "="))
+    plain = ",".join(map(_unchained, plain.replace("==", "=").split(",")))
+    plain = re.sub(r"([=,])\s*-", r"\1 0 -", plain)
     try:
         parsed = LinearConstraints.from_spec(plain, list(stand_in.values()))
     except (FormulaicError, RuntimeError, ArithmeticError, KeyError) as error:
@@ -220,3 +224,9 @@ def linear_constraints(text: str | Sequence[str], names: Sequence[str]) -> tuple
     if not matrix.size or not matrix.any(axis=1).all():
         raise ValueError(f"Each hypothesis in {text!r} must involve one of {', '.join(names)}.")
     return matrix, np.array(parsed.constraint_values, dtype=float)
+
+
+def _unchained(hypothesis: str) -> str:
+    """One equation for each =, since formulaic would read a = b = 0 as a - b = 0."""
+    equations = [f"{left}={right}" for left, right in pairwise(hypothesis.split("="))]
+    return ",".join(equations) or hypothesis

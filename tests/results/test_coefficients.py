@@ -5,6 +5,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from statsmodels.iolib.summary2 import summary_col
 
+from npreg import npreg
 from npreg.results.coefficients import CoefficientResults, Estimates
 
 
@@ -76,3 +77,33 @@ def test_table_packages_set_it_beside_ols():
     ours.rsquared, ours.nobs, ours.df_model = ols.rsquared, 30, 3
     for table in summary_col([ols, ours], stars=True).tables[0], maketables.ETable([ols, ours]).df:
         assert list(table.iloc[:, 0]) == list(table.iloc[:, 1])
+
+
+@pytest.mark.parametrize(
+    ("chained", "listed"),
+    [
+        ("x = z = 0", "x = z, z = 0"),
+        ("-1 == x == -z", "0 - 1 = x, x = 0 - z"),
+        ("Intercept = x = 2 * z = 1e-1", "Intercept = x, x = 2 * z, 2 * z = 0.1"),
+        (["x = z = 0", "Intercept"], "x = z, z = 0, Intercept"),
+    ],
+)
+def test_a_chain_is_one_restriction_for_each_link(chained, listed):
+    ols, ours = ols_and_ours()
+    assert_allclose(ours.t_test(chained).tvalue, ols.t_test(listed).tvalue)
+    assert_allclose(ours.wald_test(chained).pvalue, ols.wald_test(listed, scalar=True).pvalue)
+
+
+def test_margins_have_no_r_squared_and_still_make_tables():
+    import maketables
+
+    ols = ols_and_ours()[0]
+    fit = npreg("y ~ x + z", ols.model.data.frame, regtype="ll", bws=[np.inf, np.inf])
+    margins = fit.margins(dydx=True)
+    assert fit.rsquared_adj == pytest.approx(ols.rsquared_adj)
+    assert "rsquared_adj" in dir(fit)
+    assert not hasattr(margins, "rsquared_adj")
+    assert all(hasattr(margins, name) for name in dir(margins) if not name.startswith("_"))
+    assert f"{margins.params['x']:.4f}" in summary_col([margins]).as_text()
+    assert "nan" not in summary_col([ols, margins]).as_text()
+    assert f"{margins.params['x']:.3f}" in maketables.ETable([margins]).df.to_string()
