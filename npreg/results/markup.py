@@ -147,7 +147,12 @@ class TextSafeSummary(Summary):
     def __init__(self, tables: Sequence[Table], notes: Sequence[str] = ()) -> None:
         super().__init__()
         self.tables = list(tables)
-        self.add_extra_txt(notes)
+        self.extra_txt = "\n".join(notes)
+
+    def add_extra_txt(self, etext: str | Iterable[str]) -> None:
+        """Add notes after those already there, which statsmodels would replace."""
+        added = [etext] if isinstance(etext, str) else etext
+        self.extra_txt = "\n".join([*self.notes, *added])
 
     @property
     def notes(self) -> list[str]:

@@ -60,3 +60,12 @@ def test_summary_survives_pickling():
     summary = awkward_summary()
     copy = pickle.loads(pickle.dumps(summary))
     assert (str(copy), copy.as_latex()) == (str(summary), summary.as_latex())
+
+
+def test_extra_text_follows_the_notes():
+    summary = build_summary("Fit", [], [], ["Ours."])
+    summary.add_extra_txt(["First.", "Second."])
+    summary.add_extra_txt("Third.")
+    assert summary.as_text().endswith("[1] Ours.\n[2] First.\n[3] Second.\n[4] Third.")
+    for text in (summary.as_html(), summary.as_latex(), summary.as_csv()):
+        assert text.index("Ours.") < text.index("Third.")
