@@ -13,6 +13,7 @@ from npreg.methods.imputation.basis import MAX_ORDER, RidgeKernel
 from npreg.methods.imputation.estimator import Settings, impute, prepare
 from npreg.models.support.imputation_data import SurveyData
 from npreg.models.support.imputation_results import ImputationResults
+from npreg.models.support.options import Options
 
 MAX_RANK = 2000
 
@@ -32,6 +33,8 @@ def krr_impute(
     rank: int | None = None,
     kappa: float | None = None,
     tau: float | None = None,
+    n_jobs: int = -1,
+    progress: bool | None = None,
     **unknown: Any,
 ) -> ImputationResults:
     """Impute a missing outcome, and estimate its mean with an error that counts the imputation.
@@ -67,6 +70,8 @@ def krr_impute(
         for each level of a factor.
     kappa, tau
         The penalties on roughness and on the size of ω in the problem that gives the weights.
+    n_jobs, progress
+        As for the other estimators. The fit needs only one core, which any `n_jobs` allows.
 
     Examples
     --------
@@ -83,9 +88,17 @@ def krr_impute(
     options = inspect.signature(krr_impute).parameters.values()
     reject_unknown("krr_impute", unknown, [o.name for o in options if o.kind is o.KEYWORD_ONLY])
     settings = _settings(method, _kernel(kernel, order, length_scale), penalty, rank, kappa, tau)
+    shared = Options(n_jobs=n_jobs, progress=progress)
     source = SurveyData(formula, data, weights, cluster, by)
-    with parallel.working():  # on these small blocks BLAS's own threads only get in the way
-        imputation = impute(source.survey, settings, prepare(source.survey, settings))
+    with (
+        # On these small blocks BLAS's own threads only get in the way.
+        parallel.working(n_jobs=shared.n_jobs, progress=shared.progress),
+        parallel.progress_bar("Imputing", total=2) as advance,
+    ):
+        prepared = prepare(source.survey, settings)
+        advance()
+        imputation = impute(source.survey, settings, prepared)
+        advance()
     results = ImputationResults(source, settings, imputation)
     if results.cautions:
         warnings.warn(" ".join(results.cautions), UserWarning, stacklevel=2)

@@ -271,3 +271,18 @@ def test_domains_from_a_series_or_an_array_on_stacked_waves():
     assert_allclose(krr_impute("y ~ x", data, by=[data.g, data.h]).predict(data), named.predict())
     with pytest.raises(ValueError, match=r"'g' is missing in \d+ of 300"):
         krr_impute("y ~ x", data, by=data.g.where(data.x > 0.1))
+
+
+def test_n_jobs_and_progress_change_no_number(capsys):
+    data = survey()
+    expected = estimate(krr_impute(FORMULA, data, progress=False))
+    assert not capsys.readouterr().err
+    assert_allclose(estimate(krr_impute(FORMULA, data, n_jobs=2, progress=True)), expected)
+    assert "Imputing" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="n_jobs"):
+        krr_impute(FORMULA, data, n_jobs=0)
+
+
+def test_the_summary_prints_in_any_encoding():
+    summary = krr_impute("I(y > 0) ~ x", survey(), by="g", weights="h", cluster="psu").summary()
+    assert (summary.as_text() + summary.as_csv() + summary.as_latex()).isascii()
