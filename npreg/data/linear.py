@@ -8,13 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from npreg.common import Floats
+from npreg.common import Bools, Floats
 from npreg.data.blocks import Block
 from npreg.data.formulas import Part
 from npreg.data.limits import MAX_LEVELS, MAX_LINEAR_CELLS
 
 _Piece = tuple[str, int, int | None]  # a name, a variable, and the level that it indicates
-_RANK_TOLERANCE = 1e-7  # as in R's lm; it also catches a dependence stored in single precision
+
+# The relative error of a column that took a few operations to compute, by how it was stored.
+_DOUBLE_ROUNDING = 16 * float(np.finfo(np.float64).eps)
+_SINGLE_ROUNDING = float(np.finfo(np.float32).eps)
+_QR_ROUNDING = 1e-13  # what decomposing millions of rows adds to a column of unit length
+_RANK_TOLERANCE = 1e-7  # as in R's lm: what is left of a dependence saved to about eight digits
+# Each further power of a calendar year takes the least singular value down by 1e-3 or 1e-4.
+# A rounded dependence takes it down in one far greater step.
+_SUDDEN_DROP = 1e-6
+_ROWS_COMPARED = 64  # far too many to be proportional to 15 digits by chance
+_CLEARLY_INDEPENDENT = 1e-9  # an eigenvalue of the correlations, well above their rounding
 
 
 class LinearBlock:
@@ -83,6 +93,9 @@ def is_constant(column: Floats) -> bool:
 def collinear_columns(values: Floats, names: Sequence[str]) -> list[str]:
     """The columns in an exact linear dependence, a constant included, whatever their units.
 
+    A dependence is exact if it holds to within the rounding of the stored values. Raw powers of
+    a calendar year come close, but stay well outside that.
+
     Examples
     --------
     >>> x = np.arange(5.0)
@@ -90,17 +103,86 @@ def collinear_columns(values: Floats, names: Sequence[str]) -> list[str]:
     ['x', 'line']
     """
     columns = np.array(np.transpose(values), dtype=float, order="C")
-    for column in columns:
+    rounding = np.where(_rounded_to_single(columns), _SINGLE_ROUNDING, _DOUBLE_ROUNDING)
+    for j, column in enumerate(columns):
         if is_constant(column):
             column[:] = 0
-        else:
-            column -= column.mean()
-            column /= np.abs(column).max()  # so that the squares cannot overflow
-            column /= np.linalg.norm(column)
+            continue
+        mean = column.mean()
+        column -= mean
+        largest = np.abs(column).max()
+        column /= largest  # so that the squares cannot overflow
+        length = np.linalg.norm(column)
+        column /= length
+        # Centring removes the mean, but not the rounding that came with it.
+        rounding[j] *= np.hypot(1, mean / largest * np.sqrt(len(column)) / length)
     # Cross-products settle the usual case cheaply, but square the condition number.
-    if (np.linalg.eigvalsh(columns @ columns.T) > 1e-9).all():
+    least = np.linalg.eigvalsh(columns @ columns.T).min(initial=np.inf)
+    if least > max(_CLEARLY_INDEPENDENT, rounding.max(initial=0) ** 2):
         return []
-    _, singular, directions = np.linalg.svd(np.linalg.qr(columns.T, mode="r"))
-    null_space = directions[np.count_nonzero(singular > _RANK_TOLERANCE) :]
-    involved = np.linalg.norm(null_space, axis=0) > 10 * _RANK_TOLERANCE
-    return list(itertools.compress(names, involved))
+    triangle = np.asarray(np.linalg.qr(columns.T, mode="r"))
+    rounding = np.maximum(rounding, _unrecorded_rounding(triangle))
+    return list(itertools.compress(names, _in_dependence(triangle / rounding)))
+
+
+def _rounded_to_single(columns: Floats) -> list[bool]:
+    """Which columns look rounded to single precision, rather than exact in it."""
+    return [_fills_single(column) and not _among_powers(column, columns) for column in columns]
+
+
+def _among_powers(column: Floats, columns: Floats) -> bool:
+    """Whether another column is its square or its root, to double precision.
+
+    The powers were then computed from these very values, and no rounding lies between them.
+    """
+    rows = np.flatnonzero(column)
+    rows = rows[np.linspace(0, len(rows) - 1, _ROWS_COMPARED, dtype=int)]
+    with np.errstate(all="ignore"):  # a column that starts at 0 gives NaN, which is no match
+        own, others = column[rows] / column[rows[0]], columns[:, rows] / columns[:, rows[:1]]
+        ratios = np.vstack([others / own**2, others**2 / own])
+    is_match = (np.abs(ratios - 1) < _DOUBLE_ROUNDING).all(axis=1)
+    return bool(is_match.any()) and not is_constant(own)
+
+
+def _fills_single(column: Floats) -> bool:
+    """Whether the values fit in single precision, and need the last few of its bits."""
+    with np.errstate(over="ignore"):
+        single = column.astype(np.float32)
+    if not (np.array_equal(single, column) and (single.view(np.uint32) & 0b1111).any()):
+        return False
+    is_whole = np.array_equal(column, np.round(column))
+    return not (is_whole and np.abs(column).max() <= 2**24)  # it holds every integer up to here
+
+
+def _unrecorded_rounding(triangle: Floats) -> float:
+    """Rounding that the values' bits do not show, as after a trip through a text file."""
+    singular = np.linalg.svd(triangle, compute_uv=False)
+    for above, below in itertools.pairwise(singular):
+        if below < (tolerance := min(_RANK_TOLERANCE, _SUDDEN_DROP * above)):
+            return max(tolerance, _QR_ROUNDING)
+    return _QR_ROUNDING
+
+
+def _in_dependence(columns: Floats) -> Bools:
+    """Which columns some dependence needs, given each in units of its own rounding."""
+    _, singular, directions = np.linalg.svd(columns)
+    rank = np.count_nonzero(singular > 1)
+    share = np.linalg.norm(directions[rank:], axis=0)
+    # Rounding alone gives each column this much of a share: a lot, if it is nearly dependent.
+    by_chance = np.linalg.norm(directions[:rank] / singular[:rank, None], axis=0)
+    needed = share > by_chance
+
+    def distance_from_dependence(chosen: Bools) -> float:
+        """At most 1 if these columns alone hold all the dependences."""
+        spare = np.count_nonzero(chosen) - (len(chosen) - rank)
+        if spare < 0:
+            return np.inf
+        found = np.linalg.svd(columns[:, chosen], compute_uv=False)
+        return float(found[spare]) if spare < len(found) else 0.0
+
+    # Where other columns could stand in for one, as year² and year³ can for year, none of them
+    # is needed. Those that come closest to completing the dependence are then named.
+    while rank < len(needed) and not needed.all() and distance_from_dependence(needed) > 1:
+        trials = (needed | (np.arange(len(needed)) == j) for j in np.flatnonzero(~needed))
+        needed = min(trials, key=distance_from_dependence)
+    return needed
