@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from npreg.common import Floats, check_choice
-from npreg.data import as_frame, build_dataset
+from npreg.data import aligned, as_frame, build_dataset
 from npreg.engine import parallel
 from npreg.engine.axes import Axis, Smooth
 from npreg.engine.profiles import OPERATORS
@@ -125,7 +125,7 @@ def _value_table(values: Any, data: Any) -> tuple[pd.DataFrame | None, bool]:
         if len(table) != len(frame):
             raise ValueError(f"values has {len(table)} rows, but the data have {len(frame)}.")
         if isinstance(values, pd.Series | pd.DataFrame) and not table.index.equals(frame.index):
-            table = table.reindex(frame.index)
+            table = table.apply(aligned, args=(frame, "values"))
     if not all(map(pd.api.types.is_numeric_dtype, table.dtypes)):
         raise TypeError("values must be numbers.")
     return table, several

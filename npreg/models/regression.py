@@ -57,8 +57,8 @@ def npreg(
     """
     checked, data_options = read_options("npreg", options, {"regtype": regtype, "degree": degree})
     dataset = build_dataset(formula, data, response="numeric", **data_options)
-    check_not_collinear(dataset, checked)
     columns = local_columns(dataset.parts[0], checked)
+    check_not_collinear(dataset, checked)
     if checked.bwmethod == "plugin" and local_degree(checked) != 1:
         raise ValueError("bwmethod='plugin' is derived for local linear fits. Add regtype='ll'.")
     problem = local_problem("npreg", dataset, checked, dataset.response.values, columns)

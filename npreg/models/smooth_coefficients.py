@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import pandas as pd
 
-from npreg.common import Floats, Ints, check_choice
+from npreg.common import Floats, Ints, check_choice, warn
 from npreg.data import build_dataset
+from npreg.engine.points import Points
 from npreg.methods.regression.correction import corrected_kernel
+from npreg.methods.regression.effects import replaced
 from npreg.methods.regression.local import Column
 from npreg.methods.regression.sandwich import Averages, average, evaluate
 from npreg.methods.regression.smoother import Smoother
+from npreg.methods.regression.support import Support
 from npreg.methods.semiparametric.smooth_coefficients import (
     SmoothCoefficients,
     corrected_terms,
@@ -24,7 +27,7 @@ from npreg.methods.semiparametric.smooth_coefficients import (
 )
 from npreg.methods.standardise import standardise
 from npreg.models.support.base import computes, warn_if_undefined
-from npreg.models.support.identification import check_not_collinear
+from npreg.models.support.identification import admitting_ignorance, check_not_collinear
 from npreg.models.support.local import local_problem
 from npreg.models.support.options import SharedOptions, read_options
 from npreg.models.support.panels import prediction_at, slice_panel
@@ -127,12 +130,39 @@ class SmoothCoefficientResults(SemiparametricResults):
         rows[:, self.layout.smoothed] = z
         return rows
 
+    @property
+    def estimates(self) -> Estimates:
+        return self._average_coefficients[0]
+
     @cached_property
     @computes
-    def estimates(self) -> Estimates:
+    def _average_coefficients(self) -> tuple[Estimates, list[str]]:
+        """The estimates, and any reasons to doubt them."""
         compute = partial(_average_coefficients, list(self._outputs.values()))
         averages, cov, df = self._inference.of_averages(compute)
-        return Estimates(list(self._outputs), averages.values, cov, df)
+        names = list(self._outputs)
+        # What a factor determines moves with the level, and so takes the intercept with it.
+        absorbed = set(self._absorbed) & set(names)
+        unknown = np.isin(names, [*absorbed, "Intercept"] if absorbed else [])
+        found = Estimates(names, averages.values, cov, df)
+        estimates, doubts = admitting_ignorance(found, self._overlap_bias(), unknown)
+        self._raise_doubts()
+        for doubt in doubts:
+            warn(doubt)
+        return estimates, doubts
+
+    def _overlap_bias(self) -> Floats:
+        """How far off each average coefficient may be, for the z at which a dummy is constant."""
+        z, shares = self.sample.x, self.sample.weights / self.nobs
+        bias = np.zeros(len(self._outputs))
+        for k, column in enumerate(linear_part(self.dataset).values.T, start=1):
+            if len(ends := np.unique(column)) == 2:
+                rows = np.column_stack([column, z.rows])
+                support = Support(Points(rows, (False, *z.continuous)))
+                apart = [shares @ support.distance(replaced(rows, 0, end), 0) for end in ends]
+                bias[k] = np.hypot(*apart) / np.ptp(ends)
+        bias[0] = np.abs(linear_part(self.dataset).values.mean(axis=0)) @ bias[1:]
+        return bias * np.nanstd(self._inference.sandwich.fitted)
 
     def _plot_kinds(self) -> dict[str, PlotKind]:
         return {"coefficients": _coefficient_panels} | super()._plot_kinds()
@@ -152,7 +182,7 @@ class SmoothCoefficientResults(SemiparametricResults):
         return [averages.rename_axis("avg. coef."), *others]
 
     def _notes(self) -> list[str]:
-        notes = [self._correction_note(), *super()._notes()]
+        notes = [self._correction_note(), *self._average_coefficients[1], *super()._notes()]
         if count := self._plain.sandwich.stabilised:
             notes.append(
                 f"At {count} rows x varied too little among the neighbours for every coefficient, "

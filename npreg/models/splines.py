@@ -13,15 +13,16 @@ import pandas as pd
 from npreg.common import Bools, Floats, check_choice, check_count
 from npreg.data import Dataset, build_dataset, collinear_columns
 from npreg.engine import parallel
+from npreg.methods.bandwidths.dimensions import Continuous
 from npreg.methods.bandwidths.hold_out import HoldOutGuard
-from npreg.methods.regression.effects import gaps_beside
+from npreg.methods.regression.effects import Steps
 from npreg.methods.semiparametric.spline_search import (
     MOST_COEFFICIENTS,
     SplineCV,
     SplineSpace,
     SplineTuning,
 )
-from npreg.methods.semiparametric.splines import SplineSmoother
+from npreg.methods.semiparametric.splines import Basis, SplineSmoother
 from npreg.models.support.base import Header
 from npreg.models.support.options import Options, SharedOptions, read_options
 from npreg.models.support.selection import (
@@ -38,7 +39,8 @@ from npreg.models.support.views import PlotKind
 from npreg.results.bandwidth import Bandwidth
 
 MOST_DEGREE = 10
-_SHARED_ROWS, _WIDE_GAP = 5, 2.0
+_MASS_ROWS, _MASS_SHARE = 5, 0.03
+_LEAST_STEP = 0.25  # standard deviations; over a shorter step the change is mostly noise
 _WITHOUT = ("bwtype", "ckertype", "ckerorder", "undersmooth", "nmulti")
 
 
@@ -216,12 +218,17 @@ class SplineResults(StructuredResults):
     def _needs_overlap(self) -> bool:
         return self.options.own["kernel"]
 
-    def _isolated(self, rows: Floats, axis: int) -> Bools:
-        """At a value that several rows share, with a gap on each side that is wider than most."""
+    def _steps(self, rows: Floats, axis: int) -> Steps:
+        """At each mass. Rows at one value pin the spline's level there, and never its slope."""
         values, codes = self.sample.x.distinct(axis)
-        shared = values[np.bincount(codes) >= _SHARED_ROWS]
-        gaps = np.minimum(*gaps_beside(values, rows[:, axis]))
-        return np.isin(rows[:, axis], shared) & (gaps > _WIDE_GAP * np.median(np.diff(values)))
+        masses = values[np.bincount(codes) >= max(_MASS_ROWS, _MASS_SHARE * self.nobs)]
+        curved = any(s.axis == axis and s.size > 2 for s in self._inference_basis.splines)
+        scale = Continuous(self.sample.x.rows[:, axis], None, "gaussian", 2, False).widest_unit
+        return Steps(np.isin(rows[:, axis], masses) & curved, _LEAST_STEP * scale)
+
+    @property
+    def _inference_basis(self) -> Basis:
+        return (self.smoother if self.options.cov_type == "asymptotic" else self.corrected).basis
 
     def _plot_kinds(self) -> dict[str, PlotKind]:
         kinds = super()._plot_kinds()

@@ -44,10 +44,6 @@ _SENTENCES = {
         "The criterion has another optimum, lower by no more than fitting noise would explain, "
         "and it was passed over. Give nmulti to take the lowest."
     ),
-    Code.UNSUPPORTED_SPLINE: (
-        "Cross-validation chose more coefficients than the regressors' values support, and a "
-        "simpler spline was used."
-    ),
     Code.TIES_UNGUARDED: (
         "{terms} is heaped on a few values, and the criterion has no optimum above their spacing."
     ),
@@ -71,7 +67,6 @@ _SENTENCES = {
 _ROUTINE = (
     Code.SHARED_BANDWIDTH,
     Code.OPTIMUM_PASSED_OVER,
-    Code.UNSUPPORTED_SPLINE,
     Code.UNDERSMOOTHED,
 )
 

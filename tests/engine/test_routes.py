@@ -53,7 +53,8 @@ def dense_terms(kernel, sources, targets, terms, groups=None):
             exponent -= profile.decay * u**2
             factor *= profile.polynomial(np.clip(u, -1e3, 1e3))
     if groups is not None:
-        factor[groups[:, None] == groups] = 0
+        for labels in groups:
+            factor[labels[:, None] == labels] = 0
     exponent[factor == 0] = -1e300
     top = exponent.max(axis=1)
     weight = factor * np.exp(exponent - top[:, None])
@@ -90,12 +91,13 @@ def moved(kernel, d, step):
 def check(rng, points, kernel, values, terms, leave_out, targets=None):
     groups = {
         "none": None,
-        "row": np.arange(len(points)),
-        "cluster": rng.integers(0, 9, len(points)),
+        "row": [np.arange(len(points))],
+        "cluster": [rng.integers(0, 9, len(points))],
+        "crossed": [np.arange(len(points)) % k for k in (5, 7, 12)],
     }[leave_out]
     pairs = Pairs(points, targets or points)
     if groups is not None:
-        pairs = Pairs.leave_out(points, groups if leave_out == "cluster" else None)
+        pairs = Pairs.leave_out(points, *(() if leave_out == "row" else groups))
     ours = Sums(pairs, kernel, values, terms)
 
     def expected(kernel):
@@ -133,7 +135,7 @@ def local_linear_terms(count):
     return Terms({(): 2, **{(a,): 2 for a in range(count)}, **widths})
 
 
-@pytest.mark.parametrize("leave_out", ["none", "row", "cluster"])
+@pytest.mark.parametrize("leave_out", ["none", "row", "cluster", "crossed"])
 @pytest.mark.parametrize(
     "shapes",
     [[shape] for shape in DRAWS]
@@ -179,8 +181,8 @@ def test_kernels_and_operators(route, family, order, operator):
 def test_the_cost_models_own_choice_equals_the_direct_route_on_many_rows(shapes, leave_out):
     rng, points, kernel, values = problem(8, shapes, profiles.kernel_profile("gaussian"), n=15_000)
     kernel[:2] = [replace(axis, bandwidth=0.1, unit=0.1) for axis in kernel[:2]]
-    clusters = rng.integers(0, 500, len(points)) if leave_out == "cluster" else None
-    pairs = Pairs(points, points) if leave_out == "none" else Pairs.leave_out(points, clusters)
+    clusters = [rng.integers(0, 500, len(points))] if leave_out == "cluster" else []
+    pairs = Pairs(points, points) if leave_out == "none" else Pairs.leave_out(points, *clusters)
     terms = local_linear_terms(2)
     ours = Sums(pairs, kernel, values, terms)
     direct = DirectSums(kernel, points, points, pairs.groups)

@@ -8,13 +8,17 @@ import numpy as np
 
 from npreg.common import Floats, Ints
 from npreg.engine.points import add_by_label
+from npreg.methods.bandwidths.findings import CHANCE
 from npreg.methods.sample import Sample
 
 _DEGREE = 5
 _SHORT_REACH = 3  # values on each side: the quintic then interpolates them
 _LONG_REACH = 8  # the quintic still follows a cycle as short as 12 values
 _MOST_TARGETS = 1000  # enough to see an autocorrelation of 0.2
-_MEDIAN_SQUARE = 0.455  # of a standard normal variable
+_STRETCHES = 5
+_WITHOUT_STRONGEST = 0.58  # what leaving out the strongest of 5 takes from a z statistic of noise
+_LOWER_QUARTILE, _MEDIAN = 0.1015, 0.455  # of the square of a standard normal variable
+_FEWEST_TARGETS = 15
 
 
 def value_effect_ratio(sample: Sample, axis: int) -> float:
@@ -27,7 +31,9 @@ def value_effect_ratio(sample: Sample, axis: int) -> float:
     if not repeats or not len(targets):
         return 1.0
     within = means.response - means.means[codes]
-    scatter = np.median(means.squared_errors(targets, _SHORT_REACH, _DEGREE)) / _MEDIAN_SQUARE
+    # The lower quartile is blind to the values beside a jump or a sharp turn.
+    errors = means.squared_errors(targets, _SHORT_REACH, _DEGREE)
+    scatter = np.quantile(errors, 0.25) / _LOWER_QUARTILE
     return float(scatter / (within @ within / repeats + 1e-16))
 
 
@@ -38,15 +44,21 @@ def serial_statistic(sample: Sample, axis: int, run: int) -> float:
     and by the polynomial. Both errors are scaled so that independent noise makes them alike.
     """
     means = _Means(sample, axis, run)
-    if len(targets := means.targets(_LONG_REACH)) < 2 * run:
+    targets = means.clear_of_breaks(means.targets(_LONG_REACH), _LONG_REACH)
+    independent = 1 + np.minimum(np.diff(targets) / run, 1).sum()
+    if independent < _FEWEST_TARGETS:
         return 0.0
     beside = means.squared_errors(targets, 1, 1)
     polynomial = means.squared_errors(targets, _LONG_REACH, _DEGREE)
     # Logarithms keep a few jumps or outliers from deciding, and the offset a few near zeros.
     offset = 2 * np.median(beside + polynomial) + 1e-16
     gains = np.log((polynomial + offset) / (beside + offset))
-    independent = min(len(targets), (targets[-1] - targets[0] + 1) / run)
-    return float(gains.mean() * np.sqrt(independent) / (gains.std() + 1e-6))
+    # Dependence runs through a series, whereas a curve may be too sharp in one stretch alone.
+    stretch = np.rint((np.arange(len(gains)) - (len(gains) - 1) / 2) * _STRETCHES / len(gains))
+    strongest = max(np.unique(stretch), key=lambda each: gains[stretch == each].mean())
+    rest = gains[stretch != strongest]
+    scale = np.sqrt(independent * len(rest) / len(gains)) / (rest.std() + 1e-6)
+    return float(rest.mean() * scale) + _WITHOUT_STRONGEST
 
 
 class _Means:
@@ -67,6 +79,16 @@ class _Means:
         inner = max(len(self.values) - 2 * reach * self.run, 0)
         places = np.linspace(0, inner - 1, min(inner, _MOST_TARGETS))
         return reach * self.run + places.round().astype(np.int64)
+
+    def clear_of_breaks(self, targets: Ints, reach: int) -> Ints:
+        """The targets whose windows hold no jump or outlier, which no polynomial would follow."""
+        if not len(targets):
+            return targets
+        inner = np.arange(self.run, len(self.values) - self.run)
+        errors = self.squared_errors(inner, 1, 1)
+        breaks = inner[errors > CHANCE * np.median(errors) / _MEDIAN + 1e-16]
+        ends = (breaks.searchsorted(targets + side * reach * self.run) for side in (-1, 1))
+        return targets[np.equal(*ends)]
 
     def squared_errors(self, targets: Ints, reach: int, degree: int) -> Floats:
         """Of a polynomial through the runs on each side, in units that make their mean σ²."""

@@ -22,7 +22,6 @@ class Code(StrEnum):
     FEW_NEIGHBOURS = "few_neighbours"
     SHARED_BANDWIDTH = "shared_bandwidth"
     OPTIMUM_PASSED_OVER = "optimum_passed_over"
-    UNSUPPORTED_SPLINE = "unsupported_spline"
     # Seen, and left as the caller asked.
     TIES_UNGUARDED = "ties_unguarded"
     FAR_ROWS_UNGUARDED = "far_rows_unguarded"

@@ -13,17 +13,20 @@ import numpy as np
 
 from npreg.methods.bandwidths.dependence import serial_statistic, value_effect_ratio
 from npreg.methods.bandwidths.findings import CHANCE, Code, Finding
-from npreg.methods.bandwidths.groupings import has_ties, holding_out, labels_of, least_width
+from npreg.methods.bandwidths.groupings import has_ties, holding_out, labels_of, least_width, on_a_grid
 from npreg.methods.sample import Sample
 
 Optimum = TypeVar("Optimum")
 
 _FEWEST_GROUPS = 20  # fewer values than this are a regressor's cells, and too few to be clusters
 _LEAST_GROUPED = 0.05  # of the rows; fewer tied ones cannot move a criterion far
+_MOST_LEANING = 0.4  # of what was forgone; a group then has a sixth of the weight in its own fit
 _COPIED = 0.95  # of a group's further rows
 _VALUE_EFFECTS = 4.0  # on 20 values with independent errors, the ratio is seldom half of this
 _FEWEST_IN_A_SERIES = 30  # distinct values, for three spans
-_SERIAL_Z = 2.5  # a wiggly curve with independent errors reaches it about once in a hundred
+# Spans would flatten a sharp curve, so they need strong evidence: more on uneven values, which are
+# seldom dates, and less where the fit interpolates, as it seldom does under independent errors.
+_SERIAL_Z, _SERIAL_Z_OFF_GRID, _SERIAL_Z_INTERPOLATING = 3.0, 4.0, 2.0
 _LEAST_SERIAL_LEAK = 0.1  # of the criterion; if a fit leans on a span, losing it costs more
 _INTERPOLATES = 0.6  # gaps; a narrower Gaussian gives a value's own rows two thirds of the weight
 
@@ -82,9 +85,12 @@ class HoldOutGuard(Generic[Optimum]):
         values, width = self.sample.x.distinct(axis)[0], self.tuning.width(self.optimum, axis)
         if len(values) < _FEWEST_IN_A_SERIES or width > least_width(values):
             return False
+        if len(values) < len(self.sample) / 2 and value_effect_ratio(self.sample, axis) < _VALUE_EFFECTS:
+            return False  # the rows at each value account for all the scatter of their means
+        if not on_a_grid(values):
+            return serial_statistic(self.sample, axis, 1) > _SERIAL_Z_OFF_GRID
         gaps = width / float(np.median(np.diff(values)))
-        # Independent noise never makes a fit interpolate, so weaker evidence will do if it does.
-        needed = 0.0 if gaps < _INTERPOLATES else _SERIAL_Z
+        needed = _SERIAL_Z_INTERPOLATING if gaps < _INTERPOLATES else _SERIAL_Z
         runs = {1, max(int(gaps), 1)}  # noise in each row can hide the dependence of single values
         return any(serial_statistic(self.sample, axis, run) > needed for run in runs)
 
@@ -110,10 +116,13 @@ class HoldOutGuard(Generic[Optimum]):
         forgone = after - before
         if not rows * forgone > CHANCE * unit:
             return
-        # A fit that still leans on each row's group is resolving a sharp curve, not shared errors.
-        if evident or tuning.loss(grouped, better)[0] - after < forgone:
-            self.sample, self.optimum = grouped, better
-            self.findings.append(finding)
+        if not evident and finding.code is not Code.HEAPS:
+            # A fit that still leans on each row's group follows a sharp curve, not shared errors.
+            leaning = tuning.loss(grouped, better)[0] - after
+            if leaning > _MOST_LEANING * forgone:
+                return
+        self.sample, self.optimum = grouped, better
+        self.findings.append(finding)
 
 
 def _is_evident(grouped: Sample, finding: Finding) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from npreg.methods.regression.sandwich import (
     sum_over_rows,
 )
 from npreg.methods.regression.smoother import MEAN, Smoother
+
+_BOTH_SIDES = 2.1  # so that a gap twice as long as the other counts, whatever the rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,34 +78,42 @@ def gradient_query(rows: Floats, axis: int, kind: Kind) -> Query:
     return Query(replaced(rows, axis, upper), MEAN, replaced(rows, axis, upper - 1))
 
 
-def gaps_beside(values: Floats, points: Floats) -> tuple[Floats, Floats]:
-    """The distance from each point to the nearest other of the sorted values, below and above."""
+def gaps_beside(values: Floats, points: Floats, least: float = 0.0) -> tuple[Floats, Floats]:
+    """From each point to the nearest sorted value over `least` away: below it, and above it."""
     padded = np.concatenate([[-np.inf], values, [np.inf]])
-    below, above = padded.searchsorted(points) - 1, padded.searchsorted(points, "right")
+    below = padded.searchsorted(points - least) - 1
+    above = padded.searchsorted(points + least, "right")
     return points - padded[below], padded[above] - points
 
 
+class Steps(NamedTuple):
+    """The rows at which the data hold no derivative along an axis, and their shortest step."""
+
+    rows: Bools
+    least: float = 0.0
+
+
 def slope_parts(
-    rows: Floats, axis: int, factors: Floats | None, values: Floats, isolated: Bools
+    rows: Floats, axis: int, factors: Floats | None, values: Floats, steps: Steps
 ) -> list[Part]:
     """The slope along an axis with these sorted values, times `factors`.
 
-    An `isolated` row has no other value near it, so the data hold no derivative there. Its
-    slope is the step to the nearest value, per unit; midway between two, the mean of both steps.
+    At the rows of `steps` it is the step to the nearest value, per unit. If the value on the other
+    side is not much further, it is the mean of both steps.
     """
-    if not isolated.any():
+    if not steps.rows.any():
         return [Part(rows, axis, factors)]
+    below, above = gaps_beside(values, rows[:, axis], steps.least)
+    isolated = steps.rows & np.isfinite(np.minimum(below, above))
     factors = np.ones(len(rows)) if factors is None else factors
-    below, above = gaps_beside(values, rows[:, axis])
-    down, up = (isolated & (own < 1.01 * other) for own, other in ((below, above), (above, below)))
-    share, parts = factors / np.maximum(1.0 * down + up, 1), [Part(rows, axis, factors * ~isolated)]
-    for steps, move in (down, -below), (up, above):
-        if steps.any():
-            per_unit, beside = steps * share / move, rows[:, axis] + np.where(steps, move, 0.0)
-            parts += [
-                Part(replaced(rows, axis, beside), MEAN, per_unit),
-                Part(rows, MEAN, -per_unit),
-            ]
+    down, up = isolated & (below < _BOTH_SIDES * above), isolated & (above < _BOTH_SIDES * below)
+    share = factors / np.maximum(1.0 * down + up, 1)
+    parts = [Part(rows, axis, factors * ~isolated)]
+    for stepping, move in (down, -below), (up, above):
+        if stepping.any():
+            beside = replaced(rows, axis, rows[:, axis] + np.where(stepping, move, 0.0))
+            per_unit = stepping * share / move
+            parts += [Part(beside, MEAN, per_unit), Part(rows, MEAN, -per_unit)]
     return parts
 
 

@@ -131,6 +131,7 @@ class SplineSpace:
         self.factors, self.dimensions, self.levels = factors, dimensions, tuple(levels.items())
         self.cells = Cells(sample, factors)
         self._splines: dict[tuple[int, Shape], Spline] = {}
+        self._supported: dict[tuple[int, Shape], bool] = {}
 
     def on(self, sample: Sample) -> SplineSpace:
         """The same bases, for these rows under other groups."""
@@ -154,6 +155,19 @@ class SplineSpace:
         splines = tuple(self.spline(axis, shape) for axis, shape in pairs if shape[0])
         return Basis(splines, tensor and len(splines) > 1, () if self.factors else self.levels)
 
+    def supports(self, axis: int, shape: Shape) -> bool:
+        """Whether a variable's values tie down a curved spline between them as well as at them.
+
+        Each piece needs values enough for its own polynomial, and the whole two per coefficient.
+        """
+        if shape[0] > 1 and (axis, shape) not in self._supported:
+            spline, values = self.spline(axis, shape), self.sample.x.distinct(axis)[0]
+            starts, ends = spline.breaks[:-1], spline.breaks[1:]
+            within = values.searchsorted(ends, "right") - values.searchsorted(starts)
+            spare = spline.size <= max(len(values) / 2 + 1, 3)
+            self._supported[axis, shape] = spare and bool(within.min() > spline.degree)
+        return self._supported.get((axis, shape), True)
+
     def fits(self, basis: Basis, most: float = MOST_COEFFICIENTS) -> bool:
         """Whether a basis is within the limits of size."""
         entries = math.prod(s.degree + 1 for s in basis.splines) if basis.tensor else 1
@@ -169,13 +183,9 @@ class SplineSpace:
         """
         sample, axes = self.sample, list(self.wanted)
         kernel = product_kernel(self.dimensions, np.maximum(values, _LEAST_LAMBDA))
-        counts = [len(sample.x.distinct(axis)[0]) for axis in axes]
         best, first = None, None
         for more in range(3):
-            raised = [
-                (max(min(degree + more, count - segments), degree, 1), segments)
-                for (degree, segments), count in zip(shapes, counts, strict=True)
-            ]
+            raised = [self._raised(*each, more) for each in zip(axes, shapes, strict=True)]
             basis = replace(self.basis(raised, tensor), dummies=self.levels)
             smoother = SplineSmoother(sample, basis, self.factors, kernel)
             if not (self.fits(basis, len(sample) / 2) and smoother.equations.identified):
@@ -186,7 +196,17 @@ class SplineSpace:
             if (noise > _MOST_INFLATION * first).any():
                 break
             best = smoother
+        # Without a refit, a variable that the search left out would have an effect of exactly 0.
+        left_out = not all(degree for degree, _ in shapes)
+        if best is None and tensor and left_out:
+            return self.corrected(shapes, False, values)
         return best
+
+    def _raised(self, axis: int, shape: Shape, more: int) -> Shape:
+        """The shape with up to this many more degrees, and at least a line."""
+        degree, segments = shape
+        higher = (d for d in range(degree + more, degree, -1) if self.supports(axis, (d, segments)))
+        return next(higher, max(degree, 1)), segments
 
     def allowed(self, axis: int, shape: Shape) -> Shape:
         """The nearest shape that the caller's choices and the variable's values allow."""
@@ -298,13 +318,18 @@ class _Descent:
 
     def scored(self, candidate: Candidate, most: float = math.inf) -> Candidate:
         basis = self.space.basis(candidate.shapes, candidate.tensor)
-        if not self.space.fits(basis, most):
+        shapes = zip(self.space.wanted, candidate.shapes, strict=True)
+        if not (self.space.fits(basis, most) and all(self._admits(*each) for each in shapes)):
             return replace(candidate, loss=math.inf)
         if (key := (basis, candidate.values.tobytes())) not in self.losses:
             criterion = self.criterion(basis)
             loss = criterion(candidate.values)[0] if criterion.equations.identified else math.inf
             self.losses[key] = loss + self.floor * basis.size
         return replace(candidate, loss=self.losses[key])
+
+    def _admits(self, axis: int, shape: Shape) -> bool:
+        """Whether the values support a shape, or it is the least that the caller allows."""
+        return shape == self.space.allowed(axis, (0, 1)) or self.space.supports(axis, shape)
 
     def descend(self, tensor: bool, values: Floats, start: tuple[Shape, ...] | None) -> Candidate:
         """From a given `start`, only small steps are tried."""

@@ -1,12 +1,17 @@
 """Regressors whose separate effects no amount of data could tell apart."""
 
+from dataclasses import replace
+from itertools import compress
+
 import numpy as np
 
-from npreg.common import Floats
+from npreg.common import Bools, Floats
 from npreg.data import Block, Dataset, collinear_columns
 from npreg.engine.points import add_by_label
 from npreg.models.support.options import Options
+from npreg.results.coefficients import Estimates
 
+_NOTABLE_BIAS = 0.5  # standard errors; a 95% interval would still cover 92%
 _ROUNDING = 1e-7  # of a column's range; it allows for a dependence stored in single precision
 
 
@@ -35,6 +40,27 @@ def absorbed_by_factors(dataset: Dataset) -> list[str]:
         within[:, np.ptp(within, axis=0) <= _ROUNDING * np.ptp(columns, axis=0)] = 0.0
         found.update(collinear_columns(within, names))
     return [name for name in names if name in found]
+
+
+def admitting_ignorance(
+    found: Estimates, bias: Floats, unknown: Bools
+) -> tuple[Estimates, list[str]]:
+    """Estimates with each notable `bias` as a further error and NaN where `unknown`, and why."""
+    widened, doubts = (bias**2 > _NOTABLE_BIAS**2 * np.diag(found.cov)) & ~unknown, []
+    if names := "; ".join(compress(found.names, widened)):
+        doubts.append(
+            f"The groups do not overlap for {names}: some rows have no counterpart at the other "
+            "level, so the error allows for what the data cannot show. Restrict the sample to "
+            "where they overlap, join exclusive dummies into one factor, or assume a form with "
+            "npplreg."
+        )
+    if names := "; ".join(compress(found.names, unknown)):
+        doubts.append(
+            f"There is no estimate for {names}: a factor and the other regressors determine it, "
+            "so it cannot move while they stay. Remove one of them."
+        )
+    cov, known = found.cov + np.diag(widened * bias**2), np.where(unknown, np.nan, 1.0)
+    return replace(found, values=found.values * known, cov=cov * np.outer(known, known)), doubts
 
 
 def _factors(block: Block) -> list[int]:

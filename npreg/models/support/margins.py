@@ -5,26 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from npreg.common import Bools, Floats, Ints, check_choice
+from npreg.common import Floats, Ints, check_choice
 from npreg.data import Block, Dataset
 from npreg.engine.points import Points
-from npreg.methods.regression.effects import Part, Quantity, average_quantities, slope_parts
+from npreg.methods.regression.effects import Part, Quantity, Steps, average_quantities, slope_parts
 from npreg.methods.regression.inference import Inference
 from npreg.methods.regression.sandwich import Averages
 from npreg.methods.regression.smoother import MEAN, Smoother
 from npreg.methods.regression.support import Support
 from npreg.models.support.effect_terms import ColumnChange, ColumnSlope, Effect, TermEffect
+from npreg.models.support.identification import admitting_ignorance
 from npreg.results.coefficients import Estimates
 
 MOST_ESTIMATES = 300
 _LEAST_ISOLATED = 0.01  # of the rows; fewer slopes that count as 0 cannot move their mean
-_NOTABLE_BIAS = 0.5  # standard errors; a 95% interval would still cover 92%
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +39,13 @@ class Scenario:
 class Averaging:
     """What averages need of a fit.
 
-    `isolated` tells, for rows and an axis, where the data hold no slope. `absorbed` are the axes
+    `steps` tells, for rows and an axis, where the data hold no slope. `absorbed` are the axes
     that have none anywhere. Without `support`, the model's form identifies every contrast.
     """
 
     inference: Inference
     block: Block
-    isolated: Callable[[Floats, int], Bools]
+    steps: Callable[[Floats, int], Steps]
     absorbed: Sequence[int]
     support: Support | None
 
@@ -66,13 +66,11 @@ class Averaging:
         quantities = [quantity for table in tables for quantity in table]
         notes, doubts, count = [], [], int(groups.max()) + 1
 
-        def listed(chosen: Any) -> str:
-            return "; ".join(name for name, yes in zip(names, chosen, strict=True) if yes)
-
-        if stepped := listed(np.repeat([_has_steps(each) for each in quantities], count)):
+        has_steps = np.repeat([_has_steps(each) for each in quantities], count)
+        if stepped := "; ".join(compress(names, has_steps)):
             notes.append(
-                "Where a value has no other near it, the slope is the step to the nearest value, "
-                f"per unit. This enters {stepped}."
+                f"At values of {stepped} that stand apart, the slope is the step to a neighbouring "
+                "value, per unit."
             )
         if averages.undefined:
             doubts.append(
@@ -82,18 +80,11 @@ class Averaging:
         bias = np.concatenate(
             [self._bias(each, shares / shares.sum(axis=0)) for each in quantities]
         )
-        cov, widened = allowing_for(bias, cov)
-        if widened.any():
-            doubts.append(no_overlap_note(listed(widened)))
         unknown = np.repeat([self._is_absorbed(each) for each in quantities], count)
-        if unknown.any():
-            doubts.append(absorbed_note(listed(unknown)))
-        known = np.where(unknown, np.nan, 1.0)
-        return (
-            Estimates(names, averages.values * known, cov * np.outer(known, known), df),
-            notes,
-            doubts,
+        estimates, more = admitting_ignorance(
+            Estimates(names, averages.values, cov, df), bias, unknown
         )
+        return estimates, notes, doubts + more
 
     @property
     def _sample_weights(self) -> Floats:
@@ -124,15 +115,19 @@ class Averaging:
         return Quantity(parts or [Part(at.rows, MEAN, np.zeros(len(at.rows)))])
 
     def _slope(self, rows: Floats, axis: int, factors: Floats | None) -> list[Part]:
-        isolated = self.isolated(rows, axis)
-        isolated &= np.average(isolated, weights=self._sample_weights) >= _LEAST_ISOLATED
-        return slope_parts(rows, axis, factors, self._points.distinct(axis)[0], isolated)
+        steps = self.steps(rows, axis)
+        if np.average(steps.rows, weights=self._sample_weights) < _LEAST_ISOLATED:
+            return [Part(rows, axis, factors)]
+        return slope_parts(rows, axis, factors, self._points.distinct(axis)[0], steps)
 
     def _is_absorbed(self, quantity: Quantity) -> bool:
         return any(part.output in self.absorbed for part in quantity.parts)
 
     def _bias(self, quantity: Quantity, shares: Floats) -> Floats:
-        """By group, how far off an average may be for the rows that it sets where there are none."""
+        """By group, how far off an average may be for the rows that it sets where there are none.
+
+        A standard deviation away from any row, the mean may differ by as much as it varies.
+        """
         squares, first = np.zeros(shares.shape[1]), quantity.parts[0]
         if self.support is None or first.output != MEAN or first.factors is not None:
             return squares
@@ -140,28 +135,7 @@ class Averaging:
             if part.fixed or part.rows is not self.block.values:
                 distance = self.support.distance(part.at, part.fixed and part.fixed[0])
                 squares += (distance @ shares) ** 2
-        return np.sqrt(squares) * self.inference.sandwich.sample.y[:, -1].std()
-
-
-def allowing_for(bias: Floats, cov: Floats) -> tuple[Floats, Bools]:
-    """The covariance with each notable bias counted as a further error, and which those are."""
-    notable = bias**2 > _NOTABLE_BIAS**2 * np.diag(cov)
-    return cov + np.diag(np.where(notable, bias**2, 0.0)), notable
-
-
-def no_overlap_note(names: str) -> str:
-    return (
-        f"The groups do not overlap for {names}: some rows have no counterpart at the other level, "
-        "so the error allows for what the data cannot show. Restrict the sample to where they "
-        "overlap, or assume a form with npplreg."
-    )
-
-
-def absorbed_note(names: str) -> str:
-    return (
-        f"There is no estimate for {names}: a factor and the other regressors determine it, so "
-        "it cannot move while they stay. Remove one of them."
-    )
+        return np.sqrt(squares) * np.nanstd(self.inference.sandwich.fitted)
 
 
 def _has_steps(quantity: Quantity) -> bool:
@@ -201,7 +175,7 @@ def read_scenarios(at: Any, block: Block, frame: pd.DataFrame) -> dict[str, Scen
         label, changed = ", ".join(f"{k}={v}" for k, v in setting.items()), frame.assign(**setting)
         scenarios[label] = Scenario(changed, block.encode(changed)[0])
         if np.isnan(scenarios[label].rows).any():
-            raise ValueError(f"at has a missing value: {label}.")
+            raise ValueError(f"At {label}, a term is missing in some rows, so it has no average.")
     return scenarios
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 from npreg.common import Bools, Floats, chosen_names, warn
 from npreg.engine.axes import Axis
 from npreg.methods.regression.correction import corrected_kernel, slope_reach
-from npreg.methods.regression.effects import gaps_beside, gradient_query
+from npreg.methods.regression.effects import Steps, gaps_beside, gradient_query
 from npreg.methods.regression.inference import Inference
 from npreg.methods.regression.local import STABILISED
 from npreg.methods.regression.sandwich import Query, Sandwich, answer, evaluate
@@ -195,6 +195,9 @@ class SmootherResults(RegressionResults, CoefficientResults, KernelResults):
         gaps = gaps_beside(self.smoother.sample.x.distinct(axis)[0], rows[:, axis])
         return np.minimum(*gaps) > slope_reach(kernel, rows[:, axis])
 
+    def _steps(self, rows: Floats, axis: int) -> Steps:
+        return Steps(self._isolated(rows, axis))
+
     @cached_property
     def _slope_kernels(self) -> dict[int, Axis]:
         """The corrected fit's kernel, by the axis of `block` that it smooths."""
@@ -222,7 +225,7 @@ class SmootherResults(RegressionResults, CoefficientResults, KernelResults):
     def _averaging(self) -> Averaging:
         absorbed = [k for k, name in enumerate(self.block.names) if name in self._absorbed]
         support = self._joint_support if self._needs_overlap else None
-        return Averaging(self._inference, self.block, self._isolated, absorbed, support)
+        return Averaging(self._inference, self.block, self._steps, absorbed, support)
 
     @property
     def _needs_overlap(self) -> bool:
@@ -319,7 +322,7 @@ class SmootherResults(RegressionResults, CoefficientResults, KernelResults):
                 "At many rows the neighbours vary too little for every local coefficient, and "
                 "some of those were moved toward 0."
             )
-        if not self.options.guards and self.dataset.parts:
-            if aliased := aliased_numbers(self.dataset):
-                doubts.append(f"{aliased} are collinear, so their separate effects mean nothing.")
+        unchecked = not self.options.guards and self.dataset.parts
+        if unchecked and (aliased := aliased_numbers(self.dataset)):
+            doubts.append(f"{aliased} are collinear, so their separate effects mean nothing.")
         return doubts
