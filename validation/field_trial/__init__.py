@@ -1,0 +1,1 @@
+"""Default calls of every estimator on public data. See docs/field-trial.md."""
