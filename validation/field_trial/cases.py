@@ -73,7 +73,8 @@ class Case:
         used = dict.fromkeys([self.outcome, *self.regressors, *self.unit])
         table = table[list(used)].dropna().reset_index(drop=True)
         for name in [*self.factors, *self.ordered]:
-            table[name] = pd.Categorical(table[name], ordered=name in self.ordered)
+            labels = table[name].convert_dtypes()  # a level 2.0 is named 2, as npreg names it
+            table[name] = pd.Categorical(labels.tolist(), ordered=name in self.ordered)
         if "binary" in self.tags:
             table[self.outcome] = pd.factorize(table[self.outcome], sort=True)[0]
         return table

@@ -81,7 +81,9 @@ def modes(density, where=""):
     if not np.isfinite(density).all():
         yield Flag("failed", f"the density is not finite{where}")
         return
-    count = len(find_peaks(density, prominence=COMB_PROMINENCE * density.max())[0])
+    # On a flat top, ripples of rounding error tie for highest, and each would count as a mode.
+    tilted = density / density.max() + np.linspace(0, 1e-6, len(density))
+    count = len(find_peaks(tilted, prominence=COMB_PROMINENCE)[0])
     if count > COMB_MODES:
         yield Flag("comb", f"{count} modes{where}")
 

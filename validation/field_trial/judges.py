@@ -62,8 +62,7 @@ def regression(sample, fit):
         yield from flags.effect(term, ours, theirs, change / train[y].std())
     losses = (_mean_square(test[y] - model.predict(test)) for model in (fit, ols))
     yield from flags.held_out_loss(*losses, "OLS's squared error")
-    if hasattr(fit, "df_model"):  # npindex reports none
-        yield from flags.degrees_of_freedom(fit.df_model, len(train))
+    yield from flags.degrees_of_freedom(fit.df_model, len(train))
 
 
 def density(column, fit):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from scipy.special import softmax
 from statsmodels.stats.diagnostic import linear_reset
 
 
@@ -42,11 +43,15 @@ def term_pvalues(sample):
 
 @_quiet
 def reset_pvalue(sample):
-    """The p-value of Ramsey's test of the linear model."""
+    """The p-value of Ramsey's test of the linear model.
+
+    It is the larger of two: under HC3, one far row cannot make the test reject.
+    """
     outcome = sample.train[sample.case.outcome]
     standardised = (outcome - outcome.mean()) / outcome.std()  # or its cube is ill-conditioned
     fit = sm.OLS(standardised.to_numpy(), least_squares(sample).model.exog).fit()
-    return float(linear_reset(fit, **_covariance(sample)).pvalue)
+    covariances = (_covariance(sample), {"cov_type": "HC3"})
+    return max(float(linear_reset(fit, **each).pvalue) for each in covariances)
 
 
 @_quiet
@@ -64,8 +69,10 @@ def logit_probabilities(sample, regressors, labels):
     codes, levels = pd.factorize(labels, sort=True)
     model = sm.MNLogit(codes, design.loc[sample.train.index].to_numpy())
     fit = model.fit(method="bfgs", maxiter=500, disp=False, skip_hessian=True)
-    chances = fit.predict(design.loc[sample.test.index].to_numpy())
-    return pd.DataFrame(np.asarray(chances), sample.test.index, levels)
+    # Not `fit.predict`, which overflows when the regressors separate the levels.
+    log_odds = design.loc[sample.test.index].to_numpy() @ fit.params
+    chances = softmax(np.insert(log_odds, 0, 0, axis=1), axis=1)
+    return pd.DataFrame(chances, sample.test.index, levels)
 
 
 @_quiet
