@@ -75,8 +75,8 @@ def test_repeated_rows_are_left_out_together():
     guarded = npreg("y ~ x", thrice)
     close(npreg("y ~ x", thrice, cluster="row").bandwidth.values, 0.21277, 5)
     close(guarded.bandwidth.values, 0.21277, 5)
-    assert "exact twin" in notes(guarded)
-    assert npreg("y ~ x", thrice, bwmethod="cv.ls").rsquared > 0.9999
+    assert "same value of x share their errors" in notes(guarded)
+    assert npreg("y ~ x", thrice, guards=False).rsquared > 0.9999
 
 
 def test_natural_ties_are_not_twins():
@@ -85,7 +85,7 @@ def test_natural_ties_are_not_twins():
     assert not npreg("y ~ x", {"x": x, "y": rng.random(500) < x / 10}).bandwidth.notes
 
 
-def test_heaped_density_gets_a_rule_of_thumb():
+def test_a_density_of_five_values_is_not_five_spikes():
     fit = npudens("~ x", {"x": np.repeat([1, 2, 3, 4, 5], [4, 10, 16, 10, 4])})
     close(fit.predict({"x": [3]}), 0.33, 2)
     assert "heaped" in notes(fit)
@@ -111,7 +111,7 @@ def test_chance_runs_in_a_binary_outcome_are_not_memorised():
 @pytest.mark.parametrize(("outlier", "flattened"), [(30, 4.2), (1000, 140)])
 def test_one_outlier_does_not_flatten_a_density(outlier, flattened):
     data = {"x": np.append(NORMAL, outlier)}
-    explicit, default = npudens("~ x", data, bwmethod="cv.ml"), npudens("~ x", data)
+    explicit, default = npudens("~ x", data, guards=False), npudens("~ x", data)
     assert explicit.bandwidth.values.x == pytest.approx(flattened, rel=0.02)
     assert 0.6 <= default.bandwidth.values.x <= 0.7
     assert "Row 50" in notes(explicit)

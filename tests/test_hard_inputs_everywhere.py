@@ -8,7 +8,19 @@ import pytest
 from numpy.testing import assert_allclose
 from statsmodels.datasets import fair
 
-from npreg import crs, npcdens, npcdist, npindex, npplreg, npqreg, npreg, npscoef, npudens, npudist
+from npreg import (
+    DoubtfulResultWarning,
+    crs,
+    npcdens,
+    npcdist,
+    npindex,
+    npplreg,
+    npqreg,
+    npreg,
+    npscoef,
+    npudens,
+    npudist,
+)
 
 i = np.arange(1, 41)
 B = pd.DataFrame({"x": i / 10, "z": np.cos(3 * i), "g": np.resize(list("abc"), 40)})
@@ -36,7 +48,7 @@ def test_a_mass_at_zero_does_not_blur_a_distribution():
     at = np.array([-0.5, 0.3, 1.1])
     shares = (AFFAIRS.affairs.to_numpy()[:, None] <= at).mean(axis=0)
     assert_allclose(npudist("~ affairs", AFFAIRS).predict({"affairs": at}), shares, atol=0.01)
-    assert npudist("~ affairs", AFFAIRS, bwmethod="cv.cdf").bandwidth.values.iloc[0] > 1
+    assert npudist("~ affairs", AFFAIRS, guards=False).bandwidth.values.iloc[0] > 1
 
 
 def test_splines_leave_repeated_rows_out_together():
@@ -45,7 +57,7 @@ def test_splines_leave_repeated_rows_out_together():
     for each in (fit, crs("y ~ x + z", thrice, bws=fit.bandwidth)):
         assert_allclose(each.fittedvalues, clustered.fittedvalues)
         assert_allclose(each.bse, clustered.bse)
-        assert "exact twin" in each.bandwidth.notes[0]
+        assert "share their errors" in each.bandwidth.notes[0]
 
 
 def test_splines_name_collinear_columns():
@@ -134,8 +146,10 @@ def test_a_smooth_time_series_keeps_its_linear_coefficient():
 
 def test_a_fit_through_every_row_says_so():
     walk = np.random.default_rng(0).normal(size=200).cumsum().cumsum()
-    summary = npreg("y ~ t", {"y": walk, "t": np.arange(200)}).summary().as_text()
-    assert "runs through nearly every row" in summary
+    fit = npreg("y ~ t", {"y": walk, "t": np.arange(200)}, guards=False)
+    with pytest.warns(DoubtfulResultWarning, match="runs through nearly every row"):
+        fit.predict()
+    assert "runs through nearly every row" in fit.summary().as_text()
 
 
 @pytest.mark.parametrize(
@@ -179,8 +193,8 @@ def test_a_search_starts_over_where_more_rows_spoil_the_subsamples_optima():
 def test_a_mass_at_zero_does_not_spike_a_density():
     data = {"y": np.random.default_rng(0).uniform(-1, 1, 600).clip(0)}
     fit = npudens("~ y", data)
-    rule = 1.059224 * np.unique(data["y"]).std(ddof=1) * 600**-0.2
-    assert fit.bandwidth.values["y"] == pytest.approx(rule)
+    positive = npudens("~ y", {"y": data["y"][data["y"] > 0]})
+    assert fit.bandwidth.values["y"] == pytest.approx(positive.bandwidth.values["y"], rel=1e-3)
     assert "y is heaped" in fit.bandwidth.notes[0]
 
 

@@ -18,7 +18,9 @@ def recorded(name):
 def test_search_ends_no_worse_than_np(design):
     answer = recorded("searches")[design.name]
     estimator, data = getattr(npreg, design.estimator), design.data()
-    ours = estimator(design.formula, data, **design.options).criterion(design.bwmethod)
+    fit = estimator(design.formula, data, **design.options)
+    ours = fit.criterion(design.bwmethod)
+    assert not fit.bandwidth.guards
     sign = 1 if design.estimator == "npreg" else -1  # density criteria are maximised
     assert sign * (ours - answer["criterion"]) <= 1e-6 * abs(answer["criterion"])
 

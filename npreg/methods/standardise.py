@@ -1,10 +1,11 @@
-"""A model matrix as uncorrelated columns."""
+"""A model matrix on a standard scale."""
 
 import numpy as np
 
 from npreg.common import Floats
 
 _ALIASED = 1e-13  # of a column's length: what rounding leaves of one that the others determine
+_FAR = 30.0  # median absolute deviations; 1 in 1,000 lognormal values lies beyond
 
 
 def standardise(matrix: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
@@ -23,3 +24,17 @@ def standardise(matrix: Floats, weights: Floats) -> tuple[Floats, Floats, Floats
     transform = np.zeros((len(centres), len(centres)))
     transform[np.ix_(kept, kept)] = np.linalg.inv(triangle) * np.sign(triangle.diagonal())
     return centred @ transform, centres, transform
+
+
+def winsorised(matrix: Floats) -> Floats:
+    """The columns with far values, such as 99999 for "unknown", drawn in toward the others.
+
+    Distances count among distinct values, so that a mass at 0 does not make all the rest far.
+    """
+    limits = []
+    for column in matrix.T:
+        values = np.unique(column)
+        centre = np.median(values)
+        reach = _FAR * np.median(np.abs(values - centre))
+        limits.append((centre - reach, centre + reach))
+    return np.clip(matrix, *np.transpose(limits))

@@ -18,6 +18,7 @@ from npreg.models.density import OutcomeResults, read_shares
 from npreg.models.distribution import DISTRIBUTION_RULES
 from npreg.models.support.base import computes
 from npreg.models.support.density_plots import heat_panels
+from npreg.models.support.identification import check_not_collinear
 from npreg.models.support.kernel_means import Bounds, GradientResults, outcome_problem, read_bounds
 from npreg.models.support.options import SharedOptions, read_options
 from npreg.models.support.selection import choose
@@ -58,6 +59,7 @@ def npcdens(
     """
     checked, data_options = read_options("npcdens", options, {"bounds": read_bounds(bounds)})
     dataset = build_dataset(formula, data, response="several", **data_options)
+    check_not_collinear(dataset, checked)
     problem = outcome_problem("npcdens", dataset, checked, DENSITY_CRITERIA, CONDITIONAL_RULES)
     choice = choose(problem, checked, dataset.index)
     return ConditionalDensityResults(dataset, checked, problem, choice)
@@ -81,6 +83,7 @@ def npcdist(
     """
     checked, data_options = read_options("npcdist", options)
     dataset = build_dataset(formula, data, response="several", **data_options)
+    check_not_collinear(dataset, checked)
     problem = outcome_problem(
         "npcdist", dataset, checked, DISTRIBUTION_CRITERIA, DISTRIBUTION_RULES, cumulated=True
     )

@@ -25,7 +25,7 @@ from npreg.methods.semiparametric.partially_linear import (
     PartiallyLinear,
 )
 from npreg.models.support.base import computes
-from npreg.models.support.identification import check_not_collinear
+from npreg.models.support.identification import absorbed_by_factors, check_not_collinear
 from npreg.models.support.local import local_columns, local_degree, local_problem
 from npreg.models.support.options import Options, SharedOptions, read_options
 from npreg.models.support.selection import (
@@ -47,6 +47,10 @@ from npreg.results.bandwidth import Bandwidth
 from npreg.results.coefficients import Estimates
 from npreg.results.guard_records import GuardRecord
 
+_NOTHING_LEFT = (
+    "Nothing is left of {} once the variables right of the | are accounted for, so the "
+    "coefficients are not identified."
+)
 _MOST_ROUNDS = 5  # of searching and estimating in turn; one or two nearly always settle it
 
 
@@ -83,6 +87,9 @@ def npplreg(
     dataset = build_dataset(formula, data, response="numeric", linear="first", **data_options)
     check_identified(dataset)
     check_not_collinear(dataset, checked)
+    absorbed = absorbed_by_factors(dataset) if checked.guards else []
+    if names := [name for name in absorbed if name in linear_part(dataset).names]:
+        raise ValueError(f"{_NOTHING_LEFT.format(names)} Remove a term.")
     problems = _problems(dataset, checked)
     choices = [
         choose(problem, replace(checked, bws=bws), dataset.index)
@@ -98,10 +105,7 @@ def npplreg(
                 choices = [shared, *(replace(each, values=shared.values) for each in choices[1:])]
                 fit = _robinson(dataset, checked, first, choices)
         if names := list(compress(linear_part(dataset).names, fit.absorbed())):
-            raise ValueError(
-                f"Nothing is left of {names} once the variables right of the | are accounted "
-                "for, so the coefficients are not identified. Remove a term, or widen bws."
-            )
+            raise ValueError(f"{_NOTHING_LEFT.format(names)} Remove a term, or widen bws.")
         if GuardRecord(Code.SHARED_BANDWIDTH) in choices[0].guards:
             choices[0] = replace(choices[0], searched=_less_linear_part(choices[0].searched, fit))
     return PartiallyLinearResults(dataset, checked, problems, choices, fit)

@@ -19,6 +19,7 @@ from npreg.models.density import read_shares
 from npreg.models.distribution import DISTRIBUTION_RULES
 from npreg.models.support.base import Header, computes
 from npreg.models.support.density_plots import fan_panels
+from npreg.models.support.identification import check_not_collinear
 from npreg.models.support.kernel_means import GradientResults, outcome_problem
 from npreg.models.support.options import SharedOptions, read_options
 from npreg.models.support.panels import prediction_at
@@ -56,6 +57,7 @@ def npqreg(
             f"npqreg needs a continuous response, but {response.name!r} is a factor. Use npcdens "
             "and its quantile method, or npconmode."
         )
+    check_not_collinear(dataset, checked)
     problem = outcome_problem(
         "npqreg", dataset, checked, DISTRIBUTION_CRITERIA, DISTRIBUTION_RULES, cumulated=True
     )

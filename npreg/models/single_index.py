@@ -18,6 +18,8 @@ from npreg.engine.points import Points
 from npreg.methods.bandwidths.dimensions import Continuous
 from npreg.methods.bandwidths.findings import Code, Finding
 from npreg.methods.bandwidths.hold_out import HoldOutGuard
+from npreg.methods.regression.correction import slope_reach
+from npreg.methods.regression.effects import Steps, gaps_beside
 from npreg.methods.regression.sandwich import evaluate
 from npreg.methods.sample import Sample
 from npreg.methods.semiparametric.index_search import (
@@ -249,6 +251,15 @@ class SingleIndexResults(SemiparametricResults):
     @cached_property
     def _slope_kernels(self) -> dict[int, Axis]:
         return {}  # the kernel smooths the index, whatever values one column takes
+
+    def _steps(self, rows: Floats, axis: int) -> Steps:
+        """Where a column's next value moves the index out of the kernel's reach.
+
+        Each value may then have a stretch of the link to itself, whose slope is another column's.
+        """
+        gaps = np.minimum(*gaps_beside(self.smoother.sample.x.distinct(axis)[0], rows[:, axis]))
+        moves = gaps * np.abs(self.layout.slopes(rows, axis) @ self.smoother.beta)
+        return Steps(moves > slope_reach(self.kernel[0], moves))
 
     def _smoothed(self, rows: Floats) -> Floats:
         return (self.layout.matrix(rows) @ self.smoother.beta)[:, None]

@@ -133,7 +133,7 @@ def test_an_adaptive_distribution_function():
 
 def test_the_default_search_avoids_a_density_of_spikes():
     data = make_data(400)
-    assert npudens("~ z", data, bwtype="generalized_nn", bwmethod="cv.ml").bandwidth.values.z < 4
+    assert npudens("~ z", data, bwtype="generalized_nn", guards=False).bandwidth.values.z < 4
     guarded = npudens("~ z", data, bwtype="generalized_nn").bandwidth
     assert guarded.values.z >= 20
     assert "spikes" in guarded.notes[0]
@@ -143,7 +143,7 @@ def test_the_default_search_avoids_a_density_of_spikes():
 @pytest.mark.parametrize(("estimator", "formula"), [(npreg, "y ~ x"), (npudens, "~ y")])
 def test_search_finds_the_best_whole_k(bwtype, estimator, formula):
     data, sign = make_data(), 1 if estimator is npreg else -1
-    fit = estimator(formula, data, bwtype=bwtype, bwmethod="cv.ls" if sign > 0 else "cv.ml")
+    fit = estimator(formula, data, bwtype=bwtype, guards=False)
     losses = [
         sign * estimator(formula, data, bws=[k], bwtype=bwtype).criterion() for k in range(1, 40)
     ]

@@ -153,8 +153,7 @@ def test_units_row_order_and_pickling_change_nothing(estimator):
 def test_repeated_rows_are_left_out_together(estimator):
     once, thrice = (estimator("y ~ x", pd.concat([DATA] * k)) for k in (1, 3))
     np.testing.assert_allclose(thrice.bandwidth.values, once.bandwidth.values, rtol=0.05)
-    assert len(thrice.bandwidth.notes) == 1
-    assert "twin" in thrice.bandwidth.notes[0]
+    assert [guard.code for guard in thrice.bandwidth.guards] == ["tied_values"]
 
 
 @pytest.mark.parametrize(

@@ -198,12 +198,13 @@ def test_quantiles_leave_the_sample_range():
     assert high == pytest.approx(7 + stats.norm.ppf(0.96), abs=1e-6)
 
 
-def test_heaped_values_get_a_rule_of_thumb_only_in_a_density():
+def test_a_count_has_a_smooth_density_and_a_distribution_in_steps():
     data = {"x": np.repeat([1, 2, 3, 4, 5], [4, 10, 16, 10, 4])}
     fit = npudens("~ x", data)
     assert fit.predict({"x": [3]})[0] == pytest.approx(0.33, abs=0.02)
     assert "heaped" in fit.summary().as_text()
-    assert not npudist("~ x", data).bandwidth.notes
+    found = npudist("~ x", data).predict({"x": [0.9, 1, 2.5, 3, 5]})
+    np.testing.assert_allclose(found, np.array([0, 4, 14, 30, 44]) / 44, atol=1e-12)
 
 
 @pytest.mark.parametrize("outlier", [30, 1000])

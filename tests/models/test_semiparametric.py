@@ -157,7 +157,7 @@ def test_robinson_is_least_squares_when_z_is_linear():
 def test_separate_bandwidths_may_not_bias_the_coefficient():
     data = table(300).assign(u=np.random.default_rng(5).normal(size=300))
     data["y"] = data.u + 4 * np.sin(8 * data.z) + 0.05 * np.sin(np.arange(300) ** 2)
-    default, apart = (npplreg("y ~ u | z", data, bwmethod=m) for m in (None, "cv.ls"))
+    default, apart = (npplreg("y ~ u | z", data, guards=on) for on in (True, False))
     assert abs(default.params["u"] - 1) < 0.02 < 0.05 < abs(apart.params["u"] - 1)
     assert "share one" in default.summary().as_text()
     assert "differ enough" in apart.summary().as_text()

@@ -1,11 +1,14 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from npreg import Bandwidth, npreg, npudens
+import npreg as package
+from npreg import Bandwidth, npindex, npreg, npudens
+from tests.stored_cases import CASES, RECORDED, TABLES, fitted_numbers
 
 VERSION_1 = Path(__file__).with_name("bandwidth_version_1.json").read_text()
 
@@ -45,11 +48,11 @@ def test_round_trip_gives_the_same_fit(data, estimator, formula, options):
         assert again.bandwidth.to_json() == fit.bandwidth.to_json()
 
 
-def test_the_twins_guard_is_stored(data):
+def test_a_guards_clusters_are_stored(data):
     tripled = pd.concat([data] * 3)
     fit = npreg("y ~ x", tripled)
     again = npreg("y ~ x", tripled, bws=reread(fit))
-    assert "twin" in again.bandwidth.notes[0]
+    assert again.bandwidth.guards == fit.bandwidth.guards != ()
     np.testing.assert_allclose(again.bse, fit.bse)
 
 
@@ -57,7 +60,76 @@ def test_a_version_1_file_still_reads(data):
     fit = npreg("y ~ g + x", data, bws=Bandwidth.from_json(VERSION_1.encode()))
     plain = npreg("y ~ x + g", data, bws=[0.25, 0.125], regtype="ll", ckertype="epanechnikov")
     np.testing.assert_allclose(fit.fittedvalues, plain.fittedvalues)
-    assert json.loads(Bandwidth.from_json(VERSION_1).to_json()) == json.loads(VERSION_1)
+    assert (
+        json.loads(Bandwidth.from_json(VERSION_1).to_json())["terms"]
+        == json.loads(VERSION_1)["terms"]
+    )
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
+def test_what_version_1_wrote_opens_whole(case):
+    name, estimator, table, formula, _, guards = case
+    recorded = json.loads(RECORDED.read_text())[name]
+    written, stored = json.loads(recorded["text"]), Bandwidth.from_json(recorded["text"])
+    assert written["version"] == 1
+    assert [guard.code for guard in stored.guards] == guards
+    assert len(stored.notes) == len(written["notes"])
+    assert stored.options.items() >= {k: v for k, v in written["options"].items() if v}.items()
+    for bws in stored, Bandwidth.from_json(stored.to_json()):
+        fit = getattr(package, estimator)(formula, TABLES[table], bws=bws)
+        np.testing.assert_allclose(fitted_numbers(fit), recorded["fitted"], rtol=1e-8, atol=1e-12)
+        assert (fit.bandwidth.method, fit.bandwidth.notes) == (written["method"], stored.notes)
+        assert ("No. Clusters" in fit.summary().as_text()) == ("twins" in guards)
+        if "bse" in recorded:
+            np.testing.assert_allclose(fit.bse, recorded["bse"], rtol=1e-8)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
+def test_version_2_holds_no_prose_or_default_and_repeats_the_summary(case):
+    _, estimator, table, formula, options, _ = case
+    call = partial(getattr(package, estimator), formula, TABLES[table])
+    fit = call(**options)
+    stored = json.loads(fit.bandwidth.to_json())
+    assert stored["version"] == 2
+    assert None not in stored["options"].values()
+    assert not any(note in fit.bandwidth.to_json() for note in fit.bandwidth.notes)
+    assert call(bws=reread(fit)).summary().as_text() == fit.summary().as_text()
+
+
+@pytest.mark.parametrize(
+    ("chosen", "reused", "word"),
+    [
+        (partial(npudens, "~ x"), partial(npudens, "~ x", bwmatrix="covariance"), "bwmatrix"),
+        (partial(npreg, "y ~ x"), partial(npudens, "~ x", bwmatrix="covariance"), "bwmatrix"),
+        (partial(npudens, "~ x", bwmatrix="covariance"), partial(npreg, "y ~ x"), "bwmatrix"),
+        (partial(npudens, "~ x"), partial(npudens, "~ x", bounds={"x": (0, 9)}), "bounds"),
+        (partial(npindex, "y ~ x + z"), partial(npindex, "y ~ x + z", beta=[1, 9]), "beta"),
+    ],
+)
+def test_stored_numbers_are_not_given_another_meaning(data, chosen, reused, word):
+    with pytest.raises(ValueError, match=word):
+        reused(data, bws=reread(chosen(data)))
+
+
+@pytest.mark.parametrize(
+    "bounds", [[0, 1], "x", {"x": 3}, {"x": ["a", 1]}, {"x": [2, 1]}, {"q": [0, 1]}]
+)
+def test_edited_bounds_are_checked_like_typed_ones(data, bounds):
+    stored = json.loads(npudens("~ x", data).bandwidth.to_json())
+    stored["options"]["bounds"] = bounds
+    with pytest.raises((TypeError, ValueError), match="bounds"):
+        npudens("~ x", data, bws=Bandwidth.from_json(json.dumps(stored)))
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [{"code": "other"}, {"terms": []}, {"terms": ["x", "x"]}, {"terms": "x"}, {"terms": ["q"]}],
+)
+def test_edited_guards_are_refused(data, guard):
+    stored = json.loads(npreg("y ~ x", pd.concat([data] * 3)).bandwidth.to_json())
+    stored["guards"][0] |= guard
+    with pytest.raises(ValueError, match=r"to_json wrote|A guard in bws"):
+        npreg("y ~ x", data, bws=Bandwidth.from_json(json.dumps(stored)))
 
 
 def edited(term=None, **changes):
@@ -95,8 +167,8 @@ def test_malformed_text_is_refused(fault):
 
 
 def test_a_later_version_asks_for_an_upgrade():
-    with pytest.raises(ValueError, match="version 2; upgrade"):
-        Bandwidth.from_json(edited(version=2))
+    with pytest.raises(ValueError, match="version 3; upgrade"):
+        Bandwidth.from_json(edited(version=3))
 
 
 def test_stored_numbers_and_options_are_checked_like_typed_ones(data):

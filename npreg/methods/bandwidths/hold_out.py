@@ -13,7 +13,13 @@ import numpy as np
 
 from npreg.methods.bandwidths.dependence import serial_statistic, value_effect_ratio
 from npreg.methods.bandwidths.findings import CHANCE, Code, Finding
-from npreg.methods.bandwidths.groupings import has_ties, holding_out, labels_of, least_width, on_a_grid
+from npreg.methods.bandwidths.groupings import (
+    has_ties,
+    holding_out,
+    labels_of,
+    least_width,
+    on_a_grid,
+)
 from npreg.methods.sample import Sample
 
 Optimum = TypeVar("Optimum")
@@ -85,7 +91,10 @@ class HoldOutGuard(Generic[Optimum]):
         values, width = self.sample.x.distinct(axis)[0], self.tuning.width(self.optimum, axis)
         if len(values) < _FEWEST_IN_A_SERIES or width > least_width(values):
             return False
-        if len(values) < len(self.sample) / 2 and value_effect_ratio(self.sample, axis) < _VALUE_EFFECTS:
+        if (
+            len(values) < len(self.sample) / 2
+            and value_effect_ratio(self.sample, axis) < _VALUE_EFFECTS
+        ):
             return False  # the rows at each value account for all the scatter of their means
         if not on_a_grid(values):
             return serial_statistic(self.sample, axis, 1) > _SERIAL_Z_OFF_GRID

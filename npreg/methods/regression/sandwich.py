@@ -30,6 +30,8 @@ _TILE_NUMBERS = 2**21
 _TILE_TARGETS = 2048
 _DENSE_PAIRS = 3e8  # up to here, the weights themselves give exact degrees of freedom
 _SECONDS_PER_PAIR = 1e-8
+_LEAST_LEFT = 1e-7  # of an error's variance in its residual; kernel sums are good to 1e-8
+_ROUNDING = 1e-12
 _TYPICAL_DF = 0.7  # times 1/Σ l²: Satterthwaite's value for the corrected fit's Gaussian weights
 _AMPLE_DF = 200  # were the true number a quarter of this, an interval would be 2% wider
 
@@ -185,11 +187,16 @@ class Sandwich:
         sample, (fitted, _, squares, _) = self.sample, self._in_sample
         residuals, left = sample.y[:, -1] - fitted, 1 - 2 * self.leverage + squares
         # A row that the fit passes through says nothing of its error: lend it the others'.
-        informative = left > 1e-7
-        pooled = np.nan
+        informative = left > _LEAST_LEFT
+        if not informative.any():
+            # Then read the errors off the little that is left. (1 − H)² is the part of it that
+            # rounding spares, and gives the leave-one-out residual.
+            left = np.where(left > _ROUNDING, left, (1 - self.leverage) ** 2)
+            informative = left > _ROUNDING**2
+        pooled = float(sample.y[:, -1].std())
         if informative.any():
             pooled = np.sqrt((residuals[informative] ** 2).sum() / left[informative].sum())
-        adjusted = np.where(informative, residuals / np.sqrt(np.maximum(left, 1e-7)), pooled)
+        adjusted = np.where(informative, residuals / np.sqrt(np.where(informative, left, 1)), pooled)
         if sample.clusters is not None:
             count = len(np.unique(sample.clusters))
             adjusted = (adjusted + self._absorbed(adjusted) / 2) * np.sqrt(count / (count - 1))

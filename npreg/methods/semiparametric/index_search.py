@@ -19,7 +19,7 @@ from npreg.methods.bandwidths.dimensions import Continuous, Parameter
 from npreg.methods.bandwidths.findings import CHANCE
 from npreg.methods.bandwidths.search import Selection, search
 from npreg.methods.sample import Sample
-from npreg.methods.standardise import standardise
+from npreg.methods.standardise import standardise, winsorised
 
 Loss = Callable[[Floats, Floats], tuple[Floats, Floats]]
 """From responses and predictions to each row's loss and its derivative in the prediction."""
@@ -29,6 +29,7 @@ Found = tuple[float, Selection]
 _CLIP = 2.0**-26  # np's
 _TERMS = Terms({(): 2, (0,): 2})
 _SCAN_ROWS = 600
+_PRECISION = 2.0**-22  # of an sd: far above what rounding changes, and far below any error
 
 
 def squared_error(y: Floats, fitted: Floats) -> tuple[Floats, Floats]:
@@ -161,11 +162,15 @@ class IndexSearch:
         self, sample: Sample, dimension: Callable[[Floats], Continuous], loss: Loss,
         bandwidth: float | None,
     ) -> None:  # fmt: skip
-        z, _, transform = standardise(sample.x.rows, sample.weights)
-        axes = _principal_axes(z, sample)
+        # A far value would set its column's scale, and leave the search blind to all the others.
+        z, centres, transform = standardise(winsorised(sample.x.rows), sample.weights)
+        tame = replace(sample, y=winsorised(sample.y))
+        axes = _principal_axes(z, tame)
         self.to_beta, self.bandwidth = transform @ axes, bandwidth
-        self.sample = replace(sample, x=Points(z @ axes, sample.x.continuous))
-        self.dimension, self.loss = dimension(self.sample.x.rows[:, 0]), loss
+        rotated = (sample.x.rows - centres) @ self.to_beta
+        self.sample = replace(sample, x=Points(rotated, sample.x.continuous))
+        self.slopes = _least_squares(z @ axes, tame)[0]
+        self.dimension, self.loss = dimension(np.sort(_rounded(z @ axes[:, 0]))), loss
         anchor = None if bandwidth is None else self.to_beta[0]
         self.factory = partial(
             JointCriterion, dimensions=[self.dimension], loss=loss, anchor=anchor
@@ -196,10 +201,9 @@ class IndexSearch:
         `nmulti` asks for them, they must beat the first by more than chance would.
         """
         rng = np.random.default_rng(seed)
-        few = sample
+        few = whole = _canonical(sample)
         if len(sample) > 1.5 * _SCAN_ROWS:
-            shuffled = np.argsort(sample.twins)[rng.permutation(len(sample))]
-            few = sample.take(shuffled[: max(_SCAN_ROWS, len(sample) // 20)])
+            few = whole.take(rng.permutation(len(sample))[: max(_SCAN_ROWS, len(sample) // 20)])
         starts = [self._start(few, direction) for direction in self._directions(rng)]
         with parallel.working(rough=True):
             criterion = self.factory(few)
@@ -216,12 +220,12 @@ class IndexSearch:
                 best = min(best, self._best(few, hops), key=lambda each: each[0])
         fall = gain(self.loss, len(few), first[0], best[0])
         kept = (best if nmulti or self._beats(len(few), best, first) else first)[1].values
-        if few is sample:
-            return self.descend(sample, kept)[1], fall > 0.01 and kept is not best[1].values
-        criterion = self.factory(sample)
-        candidates = [self._start(sample, kept[1:], factor) for factor in (0.25, 0.5, 1, 2)]
-        candidates.append(self._start(sample, starts[0][1:]))
-        return self.descend(sample, min(candidates, key=lambda at: criterion(at)[0]))[1], False
+        if few is whole:
+            return self.descend(whole, kept)[1], fall > 0.01 and kept is not best[1].values
+        criterion = self.factory(whole)
+        candidates = [self._start(whole, kept[1:], factor) for factor in (0.25, 0.5, 1, 2)]
+        candidates.append(self._start(whole, starts[0][1:]))
+        return self.descend(whole, min(candidates, key=lambda at: criterion(at)[0]))[1], False
 
     def _beats(self, rows: int, other: Found, first: Found) -> bool:
         # Outcomes can fall into runs by chance, which a window of one row then predicts.
@@ -248,10 +252,11 @@ class IndexSearch:
 
     def _directions(self, rng: np.random.Generator) -> list[Floats]:
         """Least squares first; then the first column, the most curved axes, and any."""
-        slopes = _least_squares(self.sample.x.rows, self.sample)[0]
+        slopes = _rounded(self.slopes / (np.linalg.norm(self.slopes) or 1.0))
         random = rng.standard_normal((min(4 * len(slopes), 40), len(slopes)))
         axes = np.eye(len(slopes))
         alone = np.linalg.solve(self.to_beta, axes[0])
+        alone = _rounded(alone / np.linalg.norm(alone))
         return [each for each in (slopes, alone, *axes[:2], *random) if each.any()]
 
 
@@ -277,13 +282,34 @@ class IndexTuning:
     ) -> list[tuple[Selection, bool]]:
         """The reference bandwidth, along this direction and along that of least squares."""
         index, point = self.index, optimum[0].values
-        directions = point[1:], _least_squares(index.sample.x.rows, index.sample)[0]
+        directions = point[1:], index.slopes
         starts = [index._start(index.sample, each) for each in directions if each.any()]
         return [(Selection(start, True), False) for start in starts if start[0] > 1.5 * point[0]]
 
     def width(self, optimum: tuple[Selection, bool], axis: int) -> float:
         beta, bandwidth = self.index.read(optimum[0].values)
         return bandwidth * self.index.dimension.kernel_sd / max(abs(float(beta[axis])), 1e-300)
+
+
+def _canonical(sample: Sample) -> Sample:
+    """The sample in an order, and to a precision, that its own order and units cannot change.
+
+    Among many local optima, a difference in the last digit is enough to reach another one.
+    """
+    y = sample.y
+    if not np.isin(y, (0, 1)).all():
+        tame = winsorised(y)
+        y = _rounded((y - tame.mean()) / tame.std())
+    x, weights = _rounded(sample.x.rows), _rounded(sample.weights / sample.weights.max())
+    weights = np.maximum(weights, _PRECISION)
+    rounded = replace(sample, x=Points(x, sample.x.continuous), y=y, weights=weights)
+    ordered = rounded.take(np.lexsort((weights, *x.T, y[:, 0])))
+    floors = {k: float(_rounded(np.array(width))) for k, width in sample.least_widths.items()}
+    return replace(ordered, least_widths=floors)
+
+
+def _rounded(values: Floats) -> Floats:
+    return np.rint(values / _PRECISION) * _PRECISION
 
 
 def _least_squares(z: Floats, sample: Sample) -> tuple[Floats, Floats]:

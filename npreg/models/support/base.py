@@ -229,8 +229,9 @@ class KernelResults(Results):
         return product_kernel(self.problem.dimensions, self.choice.values)
 
     def _criterion_name(self) -> str:
-        named = (self.choice.method, *self.problem.criteria)
-        return next(name for name in named if name in self.problem.criteria)
+        asked = None if self.options.bws is None else self.options.bwmethod  # a guard may overrule
+        named = (asked, self.choice.method, *self.problem.criteria)
+        return next(name for name in named if name and name in self.problem.criteria)
 
     @computes
     def criterion(self, method: str | None = None) -> float:

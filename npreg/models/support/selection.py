@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from npreg.common import Floats, check_choice, suggestion
+from npreg.common import Floats, check_choice, suggestion, warn
 from npreg.data import Dataset, Variable
 from npreg.engine import parallel
 from npreg.engine.points import Points
@@ -134,7 +134,7 @@ def choose(problem: Problem, options: Options, index: pd.Index) -> Choice:
         check_choice("bwmethod", options.bwmethod, [*problem.criteria, *problem.rules])
     sample, dimensions, bws = problem.sample, problem.dimensions, options.bws
     if bws is not None:
-        _refuse_search_options(options)
+        _check_search_options(problem, options)
     with parallel.working(n_jobs=options.n_jobs, progress=options.progress):
         if isinstance(bws, Bandwidth):
             values = given_values(bws, problem)
@@ -205,16 +205,19 @@ def lowest_searched(problem: Problem, choice: Choice, k: int) -> float:
     return floor if value > 0.99 * floor else 0.0
 
 
-def _refuse_search_options(options: Options) -> None:
-    """Given bandwidths are not searched for. Naming the method that stored ones had is no harm."""
-    repeated = isinstance(options.bws, Bandwidth) and options.bwmethod == options.bws.method
-    if options.bwmethod is not None and not repeated:
-        raise ValueError(
-            f"bws gives the bandwidths, so bwmethod={options.bwmethod!r} has nothing to choose. "
-            "Leave one out. For a criterion at given bandwidths, call the fit's criterion(method)."
-        )
+def _check_search_options(problem: Problem, options: Options) -> None:
+    """Given bandwidths are not searched from, as they are in np."""
+    bws, method = options.bws, options.bwmethod
     if options.nmulti is not None:
         raise ValueError("bws gives the bandwidths, so there is no search for nmulti to restart.")
+    if method is None or (isinstance(bws, Bandwidth) and method == bws.method):
+        return
+    if method in problem.rules:
+        raise ValueError(f"bws gives the bandwidths, and so would bwmethod={method!r}. Choose one.")
+    warn(
+        f"bws is used as given, with no search: bwmethod={method!r} only names the criterion to "
+        "report. To search, leave out bws."
+    )
 
 
 def given_values(bws: Any, problem: Problem) -> Floats:
