@@ -6,7 +6,7 @@ auto-vectoriser manages to prove. LLVM splits a vector to fit whatever the proce
 
 import operator
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numba
@@ -14,29 +14,41 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from npreg.common import Floats
+from npreg.engine import plain_lanes
+from npreg.engine.disk_cache import cache_on_disk
 
 _FUSE = ["contract"]
-# numba's type hints know neither that an intrinsic loses its first argument, nor every option.
-intrinsic: Any = numba.extending.intrinsic
+# numba's type hints know neither every option nor its settings.
 _njit: Any = numba.njit
+_INTERPRETED = bool(numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
 
 
 inlined = _njit(
-    error_model="numpy", fastmath=set(_FUSE), forceinline=True, no_cpython_wrapper=True,
-    no_cfunc_wrapper=True, _nrt=False,
-)  # fmt: skip
+    error_model="numpy",
+    fastmath=set(_FUSE),
+    forceinline=True,
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+    _nrt=False,
+)
 """For a compiled function's helpers, which allocate nothing and so need count no references."""
 
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile without the GIL, and cache on disk wherever numba may write."""
+    if _INTERPRETED:
+        return plain_lanes.interpreted(function)
     jitted = _njit(nogil=True, error_model="numpy", fastmath=set(_FUSE))(function)
-    with suppress(RuntimeError):  # neither the package nor the home directory is writable
-        jitted.enable_caching()
+    cache_on_disk(jitted)
     return jitted
+
+
+def _operation(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Define a numba intrinsic, for which `plain` stands in when nothing is compiled."""
+    return lambda definition: plain if _INTERPRETED else intrinsic(definition)
 
 
 @compiled
@@ -114,12 +126,12 @@ def _larger(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-@intrinsic
+@_operation(plain_lanes.maximum)
 def maximum(_: Any, left: Any, right: Any) -> Any:
     return _lanewise(_larger, left, right)
 
 
-@intrinsic
+@_operation(plain_lanes.if_less)
 def if_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where left < right, `otherwise` in the rest."""
 
@@ -129,17 +141,17 @@ def if_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     return _lanewise(emit, left, right, then, otherwise)
 
 
-@intrinsic
+@_operation(np.abs)
 def absolute(_: Any, vector: Any) -> Any:
     return _lanewise(lambda builder, value: _llvm(builder, "fabs", value), vector)
 
 
-@intrinsic
+@_operation(np.rint)
 def rounded(_: Any, vector: Any) -> Any:
     return _lanewise(lambda builder, value: _llvm(builder, "rint", value), vector)
 
 
-@intrinsic
+@_operation(plain_lanes.power_of_two)
 def power_of_two(_: Any, whole: Any) -> Any:
     """2^whole for whole numbers from −1022 to 1023, by writing the exponent bits."""
 
@@ -167,12 +179,12 @@ def _fold(combine: Callable[..., Any], vector: Vector) -> tuple[Any, Any]:
     return types.float64(vector), lower
 
 
-@intrinsic
+@_operation(plain_lanes.total)
 def total(_: Any, vector: Any) -> Any:
     return _fold(ir.IRBuilder.fadd, vector)
 
 
-@intrinsic
+@_operation(plain_lanes.largest)
 def largest(_: Any, vector: Any) -> Any:
     return _fold(_larger, vector)
 
@@ -191,7 +203,7 @@ def vectors_of(width: int) -> tuple[Any, Any]:
     """`load(array, index)` and `fill(scalar)` for vectors of one width. Nothing checks bounds."""
     vector = Vector(width)
 
-    @intrinsic
+    @_operation(partial(plain_lanes.load, width))
     def load(_: Any, array: Any, index: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             start = _address(context, builder, signature.args, arguments, vector)
@@ -199,14 +211,14 @@ def vectors_of(width: int) -> tuple[Any, Any]:
 
         return vector(array, index), lower
 
-    @intrinsic
+    @_operation(partial(plain_lanes.fill, width))
     def fill(_: Any, scalar: Any) -> Any:
         return vector(scalar), lambda *arguments: _widen(*arguments)[0]
 
     return load, fill
 
 
-@intrinsic
+@_operation(plain_lanes.prefetch)
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start fetching array[index] into the cache; harmless at any address."""
 
@@ -221,7 +233,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.none(array, index), lower
 
 
-@intrinsic
+@_operation(plain_lanes.store)
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         start = _address(context, builder, signature.args, arguments, vector)
