@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,12 @@ import pandas as pd
 from scipy.special import ndtr, stdtrit
 
 from npreg.common import Bools, Floats, check_fraction
+from npreg.engine import parallel
 
 MOST_BAND_POINTS = 2000
 _BAND_DRAWS = 10_000
+_DRAWS_PER_TASK = 1000
+_SECONDS_PER_PRODUCT = 5e-11  # of two numbers, within a matrix product on one core
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Prediction:
     index: pd.Index
     complete: Bools
     extrapolated: Bools
+    # A uniform band is computed later, under the `n_jobs` and `progress` of the fit.
+    settings: parallel.Settings = field(default_factory=parallel.current)
 
     def _padded(self, values: np.ndarray, filler: object = np.nan) -> np.ndarray:
         padded = np.full(len(self.index), filler)
@@ -64,7 +70,10 @@ class Prediction:
                 f"A uniform band takes at most {MOST_BAND_POINTS:,} points, not "
                 f"{len(found.mean):,}. Ask for it on a grid."
             )
-        tail = _uniform_tail(found.covariance(), alpha) if uniform else alpha / 2
+        tail = alpha / 2
+        if uniform:
+            with parallel.working(n_jobs=self.settings.n_jobs, progress=self.settings.progress):
+                tail = _uniform_tail(found.covariance(), alpha)
         margin = -stdtrit(found.df, tail) * found.corrected_se
         limits = (np.clip(found.corrected + sign * margin, *found.support) for sign in (-1, 1))
         return np.column_stack([self._padded(limit) for limit in limits])
@@ -107,5 +116,13 @@ def _uniform_tail(covariance: Floats, alpha: float) -> float:
     variances, axes = np.linalg.eigh(correlation)
     # The symmetric root, unlike the eigenvectors, moves smoothly with the data.
     root = (axes * np.sqrt(np.maximum(variances, 0.0))) @ axes.T
-    draws = np.random.default_rng(0).standard_normal((_BAND_DRAWS, len(root))) @ root
-    return min(float(ndtr(-np.quantile(np.abs(draws).max(axis=1), 1 - alpha))), alpha / 2)
+    draws = np.random.default_rng(0).standard_normal((_BAND_DRAWS, len(root)))
+    blocks = np.split(draws, _BAND_DRAWS // _DRAWS_PER_TASK)
+    tasks = [partial(_largest_deviations, block, root) for block in blocks]
+    largest = np.concatenate(parallel.share(tasks, _SECONDS_PER_PRODUCT * _BAND_DRAWS * root.size))
+    return min(float(ndtr(-np.quantile(largest, 1 - alpha))), alpha / 2)
+
+
+def _largest_deviations(draws: Floats, root: Floats) -> Floats:
+    """The largest |z| of each independent draw, once `root` has correlated it."""
+    return np.abs(draws @ root).max(axis=1)

@@ -5,15 +5,18 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
 import pytest
+from joblib import Parallel, delayed
 from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info
 
 from npreg import npreg
-from npreg.engine import direct, parallel
+from npreg.engine import direct, machine, parallel
 from tests.oracle import mixed_data
 
 
@@ -39,6 +42,110 @@ def test_fits_from_several_threads_leave_blas_as_it_was(expected):
             # BLAS's thread count is one for the process, and it moves the last bits.
             np.testing.assert_allclose(result, expected, rtol=1e-10)
     assert threadpool_info() == before
+
+
+class Blas:
+    """Stands in for a library with four threads, whose limit is kept in `state`."""
+
+    internal_api = "other"
+
+    def __init__(self, state):
+        self.state = state
+
+    @property
+    def num_threads(self):
+        return getattr(self.state, "threads", 4)
+
+    def set_num_threads(self, threads):
+        self.state.threads = threads
+
+
+@pytest.mark.parametrize("seconds", [0.01, 10], ids=["pool", "joblib"])
+@pytest.mark.parametrize("state", [threading.local, SimpleNamespace], ids=["thread", "process"])
+def test_blas_is_limited_in_every_thread_that_works(monkeypatch, state, seconds):
+    blas = Blas(state())
+    monkeypatch.setattr(parallel, "_blas_libraries", lambda: [blas])
+
+    def limits():
+        with parallel.working(n_jobs=2):
+            inside = [blas.num_threads, *parallel.run([lambda: blas.num_threads] * 4, seconds)]
+        return set(inside), blas.num_threads
+
+    assert limits() == ({1}, 4)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(limits).result() == ({1}, 4)
+
+
+def test_overlapping_fits_restore_blas_whichever_ends_first():
+    before, first, second = threadpool_info(), parallel.working(), parallel.working()
+    with ThreadPoolExecutor(1) as other:
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        other.submit(second.__exit__, None, None, None).result()
+    assert threadpool_info() == before
+
+
+@pytest.fixture
+def eight_cores(monkeypatch):
+    monkeypatch.setattr(machine, "_cpu_count", lambda process: 8)
+    monkeypatch.setattr(machine, "THREAD_LIMIT", None)
+
+
+def work_stays_on_this_thread(n_jobs=-1):
+    with parallel.working(n_jobs=n_jobs):
+        tasks = [threading.get_ident] * 4
+        return {*parallel.run(tasks, 0.01), *parallel.run(tasks, 10)} == {threading.get_ident()}
+
+
+@pytest.mark.usefixtures("eight_cores")
+def test_only_the_default_heeds_the_environment(monkeypatch):
+    assert not work_stays_on_this_thread()
+    monkeypatch.setattr(machine, "THREAD_LIMIT", 1)
+    assert work_stays_on_this_thread()
+    assert not work_stays_on_this_thread(n_jobs=2)
+    monkeypatch.setattr(machine, "THREAD_LIMIT", 4)
+    assert [parallel._thread_count(n_jobs) for n_jobs in (-1, -2, -9, 6)] == [4, 3, 1, 6]
+
+
+@pytest.mark.usefixtures("eight_cores")
+def test_the_default_heeds_joblib():
+    with joblib.parallel_config(n_jobs=1):
+        assert work_stays_on_this_thread()
+    with joblib.parallel_config(require="sharedmem"):
+        assert parallel._thread_count(-1) == 8
+    assert all(Parallel(2, "threading")(delayed(work_stays_on_this_thread)() for _ in range(2)))
+
+
+def test_a_worker_process_takes_the_share_that_joblib_gives_it():
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        assert Parallel(2)([delayed(parallel._thread_count)(-1)]) == [1]
+
+
+@pytest.mark.usefixtures("eight_cores")
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_a_uniform_band_runs_under_the_fits_n_jobs(monkeypatch, n_jobs):
+    data, asked = mixed_data(0), set()
+    prediction = npreg("y ~ x", data, bws=[0.3], n_jobs=n_jobs).get_prediction(data[:60])
+    monkeypatch.setattr(parallel, "_thread_count", lambda n_jobs: asked.add(n_jobs) or 1)
+    prediction.conf_int(uniform=True)
+    assert asked == {n_jobs}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("backend", ["sequential", "threading", "loky", "multiprocessing"])
+def test_any_joblib_backend_runs_any_task(backend):
+    large = np.zeros(300_000)  # joblib would send it as a read-only memory map
+    tasks = [partial(lambda k, array: (k, array.flags.writeable), k, large) for k in range(20)]
+    with joblib.parallel_config(backend), parallel.working(n_jobs=2):
+        assert list(parallel.run(tasks, 10)) == [(k, True) for k in range(20)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_search_on_worker_processes_gives_the_same_bits(expected, monkeypatch):
+    monkeypatch.setattr(parallel, "JOBLIB_SECONDS", 0.02)
+    with joblib.parallel_config("multiprocessing"):
+        assert_array_equal(searched(n_jobs=2), expected)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
