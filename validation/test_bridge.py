@@ -1,6 +1,7 @@
 """Fits travel to R and back, and exported scripts run under plain Rscript."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -113,6 +114,53 @@ def test_awkward_names_and_levels_survive(tmp_path):
     for data_path in (None, path):
         theirs = run_script(fit.to_r_script(data_path=data_path), "fitted(fit)", tmp_path)
         assert_same(fit.fittedvalues, theirs)
+
+
+ODD_NAMES = {
+    "dots": {"y": "log.y", "x": "a.b", "z": "a_b", "w": "a b", "g": "if", "o": "東", "k": "京"},
+    "long": {name: name * 260 for name in "yxzwgokb"},
+}
+
+
+@pytest.mark.parametrize("names", ODD_NAMES.values(), ids=ODD_NAMES)
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
+def test_every_estimator_takes_any_names(model, names, tmp_path):
+    data = DATA.rename(columns=names)
+    formula = re.sub(r"\w", lambda name: f"`{names.get(name[0], name[0])}`", model.formula)
+    fit = getattr(npreg, model.estimator)(formula, data, **model.options)
+    assert compare(fit, data[:9])["agrees"].all()
+    assert_same(from_r(to_r(fit), data).fittedvalues, fit.fittedvalues, 1e-13)
+    data.to_csv(tmp_path / "sample.csv")
+    theirs = run_script(fit.to_r_script(data_path="sample.csv"), model.estimates, tmp_path)
+    assert_same(fit.fittedvalues, theirs, model.tolerance)
+
+
+def test_conditional_density_of_a_term(tmp_path):
+    wages = load_dataset("wage1")[:100]
+    fit = npreg.npcdens("log(wage) ~ educ", wages, bws=[0.2, 1.5])
+    assert compare(fit, wages[:9])["agrees"].all()
+    assert_same(fit.fittedvalues, r_value("fitted(fit)", fit=to_r(fit)))
+    assert_same(fit.fittedvalues, run_script(fit.to_r_script(), "fitted(fit)", tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("values", "in_r"),
+    [
+        (pd.Series(["NA", None]), 'c("NA", NA)'),
+        (pd.Series(["a", None], dtype="string"), 'c("a", NA)'),
+        (pd.Series(["a", np.nan], dtype=object), 'c("a", NA)'),
+        (pd.Series([None], dtype="string"), "NA_character_"),
+        (["a", np.nan], 'c("a", NA)'),
+        (pd.Series([True, None], dtype="boolean"), "c(TRUE, NA)"),
+        ([False, None], "c(FALSE, NA)"),
+        ([1, None, 2.5], "c(1, NA, 2.5)"),
+        (pd.DataFrame({"a": ["b", None]}), 'data.frame(a = c("b", NA))'),
+        ([["a", None], ["c", "d"]], 'rbind(c("a", NA), c("c", "d"))'),
+    ],
+)
+def test_missing_values_reach_r_and_return(values, in_r):
+    assert r_value(f"identical(values, {in_r})", values=values).item()
+    assert np.array_equal(pd.isna(r_value(in_r)), pd.isna(np.array(values, dtype=object)))
 
 
 def test_saved_fit_predicts_in_a_fresh_r(tmp_path):

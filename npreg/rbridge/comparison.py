@@ -130,6 +130,7 @@ def _refit(fit: Any, **changes: Any) -> Any:
     names = ("bwtype", "ckertype", "ckerorder", "ukertype", "tau", *fit.options.own)
     options = {name: settings[name] for name in names if settings.get(name) is not None}
     options |= {"weights": data.weights if data.weighted else None, "cluster": data.clusters}
+    options |= {"n_jobs": fit.options.n_jobs, "progress": fit.options.progress}
     bws = fit.bandwidth.values.to_numpy()
     return getattr(npreg, fit.estimator)(data.formula, data.frame, bws=bws, **options | changes)
 

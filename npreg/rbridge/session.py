@@ -100,9 +100,27 @@ def _to_r(value: Any, robjects: Any) -> Any:
             ordered=bool(factor.ordered),
         )
     array = np.atleast_1d(value)
-    vector = {"b": "BoolVector", "O": "StrVector", "U": "StrVector"}.get(array.dtype.kind)
-    result = getattr(robjects, vector or "FloatVector")(array.ravel(order="F").tolist())
+    if array.dtype.kind == "U":  # NumPy would spell a NaN among text as "nan"
+        array = np.array(value, dtype=object, ndmin=1)
+    result = _vector(array.ravel(order="F"), robjects)
     return result if array.ndim == 1 else robjects.r["matrix"](result, nrow=len(array))
+
+
+def _vector(values: np.ndarray, robjects: Any) -> Any:
+    """Truth values, numbers or text, with R's NA for each of pandas' kinds of missing value."""
+    if values.dtype != object:
+        vector = robjects.BoolVector if values.dtype == bool else robjects.FloatVector
+        return vector(values.tolist())
+    missing = pd.isna(values)
+    kind = pd.api.types.infer_dtype(values[~missing])
+    convert: type
+    if kind == "boolean":
+        vector, convert, absent = robjects.BoolVector, bool, robjects.NA_Logical
+    elif kind in ("integer", "floating", "mixed-integer-float", "decimal"):
+        vector, convert, absent = robjects.FloatVector, float, robjects.NA_Real
+    else:
+        vector, convert, absent = robjects.StrVector, str, robjects.NA_Character
+    return vector([absent if gap else convert(v) for v, gap in zip(values, missing, strict=True)])
 
 
 def _from_r(value: Any) -> Any:
@@ -119,9 +137,11 @@ def _from_r(value: Any) -> Any:
             return items
         named = dict(zip(attributes["names"], items, strict=True))
         return pd.DataFrame(named) if "data.frame" in classes else named
+    shape = tuple(attributes.get("dim", [-1]))
     if kind == "STRSXP":
         absent = _start()[0].NA_Character
-        return np.array([None if text is absent else text for text in value], dtype=object)
+        texts = [None if text is absent else text for text in value]
+        return np.array(texts, dtype=object).reshape(shape, order="F")
     array = np.array(value.memoryview() if len(value) else []).ravel(order="F")
     absent = array == np.iinfo(np.int32).min  # NA, in integers and logicals
     if "factor" in classes:
@@ -130,4 +150,4 @@ def _from_r(value: Any) -> Any:
     if kind != "REALSXP":
         whole = array.astype(bool if kind == "LGLSXP" else np.int64)
         array = np.where(absent, np.nan, array) if absent.any() else whole
-    return array.reshape(tuple(attributes.get("dim", [-1])), order="F")
+    return array.reshape(shape, order="F")

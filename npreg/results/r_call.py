@@ -26,6 +26,7 @@ BANDWIDTH_FUNCTIONS = {
 }
 CONDITIONAL = ("npcdens", "npconmode", "npcdist", "npqreg")
 _NP_CRITERIA = ("cv.ls", "cv.aic", "cv.ml", "cv.cdf")
+_LONGEST_FORMULA = 500  # characters; np 0.60-20 loses columns of a longer one with two parts
 _R_NUMBER = re.compile(r"\s*[-+]?(0x[\da-fp.+-]+|inf(inity)?|[\d.]+([ed][-+]?\d*)?)\s*", re.I)
 
 
@@ -51,12 +52,16 @@ class RColumn:
         return pd.Categorical.from_codes(values.astype(int), r_labels(self.variable), ordered)
 
 
+Sides = tuple[tuple[RColumn, ...], ...]
+"""The columns left of the ~, then those of each part right of it."""
+
+
 @dataclass(frozen=True)
 class NpCall:
     """R code, over a data frame called `data`, for a fit's bandwidths and estimates."""
 
     estimator: str
-    sides: tuple[tuple[RColumn, ...], ...]  # left of the ~, then each part right of it
+    sides: Sides
     bws: Floats
     options: dict[str, Any]
     fit_options: dict[str, Any]
@@ -68,8 +73,7 @@ class NpCall:
 
     @property
     def formula(self) -> str:
-        left, *right = (" + ".join(column.name for column in side) for side in self.sides)
-        return f"{left} ~ {' | '.join(right)}".strip()
+        return _formula(self.sides)
 
     @property
     def is_list(self) -> bool:
@@ -256,7 +260,7 @@ def _np_options(estimator: str, settings: dict[str, Any], smoothed: list[Variabl
     return options
 
 
-def _sides(estimator: str, dataset: Dataset) -> tuple[tuple[RColumn, ...], ...]:
+def _sides(estimator: str, dataset: Dataset) -> Sides:
     sides = [
         [RColumn(_title(v), block, ((j, None),)) for j, v in enumerate(block.variables)]
         for block in (dataset.response, *dataset.parts)
@@ -274,8 +278,30 @@ def _sides(estimator: str, dataset: Dataset) -> tuple[tuple[RColumn, ...], ...]:
                 sides[1].append(RColumn(_title(variable), linear.base, ((j, None),)))
             else:
                 sides[1].append(RColumn(name, linear.base, tuple(p[1:] for p in pieces)))
-    names = iter(r_names(column.name for side in sides for column in side))
-    return tuple(tuple(replace(column, name=next(names)) for column in side) for side in sides)
+    return _readable_by_np(estimator, tuple(map(tuple, sides)))
+
+
+def _readable_by_np(estimator: str, sides: Sides) -> Sides:
+    """The same columns, under names that this estimator's formula can hold."""
+    # np 0.60-20's npcdensbw takes a dot anywhere in its formula for "all other columns".
+    dot = "_" if BANDWIDTH_FUNCTIONS[estimator] == "npcdensbw" else "."
+    sides = _renamed(sides, r_names((column.name for side in sides for column in side), dot))
+    if estimator in ("npplreg", "npscoef") and len(_formula(sides)) > _LONGEST_FORMULA:
+        _, linear, smoothed = sides
+        x = [f"x{j + 1}" for j in range(len(linear))]
+        z = [f"z{j + 1}" for j in range(len(smoothed))]
+        sides = _renamed(sides, ["y", *x, *z])
+    return sides
+
+
+def _renamed(sides: Sides, names: list[str]) -> Sides:
+    remaining = iter(names)
+    return tuple(tuple(replace(column, name=next(remaining)) for column in side) for side in sides)
+
+
+def _formula(sides: Sides) -> str:
+    left, *right = (" + ".join(column.name for column in side) for side in sides)
+    return f"{left} ~ {' | '.join(right)}".strip()
 
 
 def _title(variable: Variable) -> str:

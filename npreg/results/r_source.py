@@ -62,24 +62,27 @@ def r_literal(value: Any) -> str:
     return repr(float(value)).removesuffix(".0").replace("inf", "Inf")
 
 
-def r_name(text: str) -> str:
-    """A name that needs no backticks, which np's formulas cannot read. Much as `make.names`."""
+def r_name(text: str, dot: str = ".") -> str:
+    """A name that needs no backticks, which np's formulas cannot read.
+
+    It is much as `make.names` gives, with `dot` for each dot.
+    """
     letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
-    name = re.sub(r"[^A-Za-z0-9_.]", ".", "".join(letters))
+    name = re.sub(r"[^A-Za-z0-9_]", dot, "".join(letters))
     name = name if re.match("[A-Za-z]", name) else f"X{name}"
-    return f"{name}." if _RESERVED.fullmatch(name) else name
+    return name + dot if _RESERVED.fullmatch(name) else name
 
 
-def r_names(texts: Iterable[str]) -> list[str]:
+def r_names(texts: Iterable[str], dot: str = ".") -> list[str]:
     """Distinct names. Those that are valid as they stand are left alone."""
     texts = list(texts)
-    valid = {text for text in texts if r_name(text) == text}
+    valid = {text for text in texts if r_name(text, dot) == text}
     names: list[str] = []
     for text in texts:
-        name, count = r_name(text), 0
+        name, count = r_name(text, dot), 0
         while name in names or (name != text and name in valid):
             count += 1
-            name = f"{r_name(text)}.{count}"
+            name = f"{r_name(text, dot)}{dot}{count}"
         names.append(name)
     return names
 

@@ -95,6 +95,26 @@ def test_names_are_valid_and_distinct():
     assert names == ["a.b.1", "a.b", "a.b.2", "e.1", "e", "if.", "X_x", "X..1", "X."]
 
 
+@pytest.mark.parametrize(
+    ("estimator", "formula", "in_r"),
+    [
+        ("npcdens", "exp(y) ~ `a.b` + a_b + `if`", "exp_y_ ~ a_b_1 + a_b + if_"),
+        ("npconmode", "g ~ `a.b` + a_b + np.exp(y)", "g ~ a_b_1 + a_b + np_exp_y_"),
+        ("npcdist", "exp(y) ~ `a.b` + a_b + `if`", "exp.y. ~ a.b + a_b + if."),
+    ],
+)
+def test_a_conditional_density_has_no_dot_in_its_formula(estimator, formula, in_r):
+    data = DATA.rename(columns={"x": "a.b", "z": "a_b", "w": "if"})
+    assert np_call(getattr(npreg, estimator)(formula, data, bws=[0.5] * 4)).formula == in_r
+
+
+@pytest.mark.parametrize("estimator", [npreg.npplreg, npreg.npscoef])
+def test_a_long_formula_of_two_parts_gets_short_names(estimator):
+    name = "n" * 250
+    fit = estimator(f"y ~ {name} | x", DATA.assign(**{name: DATA["g"]}), bws=[0.9])
+    assert np_call(fit).formula == "y ~ x1 + x2 | z1"
+
+
 def test_numbers_keep_every_digit():
     assert r_literal([0.1 + 0.2, 3.0, -1e-300, 1e22]) == "c(0.30000000000000004, 3, -1e-300, 1e+22)"
 
