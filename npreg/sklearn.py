@@ -17,7 +17,7 @@ from npreg.common import Floats
 from npreg.data import as_frame
 from npreg.methods.densities.estimator import LOG_FLOOR
 from npreg.models.density import npudens
-from npreg.models.regression import npreg
+from npreg.models.regression import regression_for_prediction
 
 
 def _is_other_table(X: Any) -> bool:
@@ -75,16 +75,19 @@ class KernelRegressor(RegressorMixin, _KernelEstimator):
         bwmethod: str | None = None, bwtype: str | None = None, ckertype: str | None = None,
         ckerorder: int | None = None, ukertype: str | None = None, okertype: str | None = None,
         nmulti: int | None = None, seed: int | None = None, n_jobs: int | None = None,
+        guards: bool | None = None,
     ) -> None:  # fmt: skip
         self.regtype, self.degree = regtype, degree
         self.bws, self.bwmethod, self.bwtype = bws, bwmethod, bwtype
         self.ckertype, self.ckerorder = ckertype, ckerorder
         self.ukertype, self.okertype = ukertype, okertype
-        self.nmulti, self.seed, self.n_jobs = nmulti, seed, n_jobs
+        self.nmulti, self.seed, self.n_jobs, self.guards = nmulti, seed, n_jobs, guards
 
     def fit(self, X: Any, y: Any, weights: Any = None) -> Self:
         """Choose bandwidths and fit. `weights` are sampling weights, not counts."""
-        return self._fit(npreg, X, column_or_1d(y, dtype=float, warn=True), weights)
+        return self._fit(
+            regression_for_prediction, X, column_or_1d(y, dtype=float, warn=True), weights
+        )
 
     def predict(self, X: Any) -> Floats:
         """The estimated mean of y at each row."""
@@ -108,11 +111,12 @@ class KernelDensity(DensityMixin, _KernelEstimator):
         ckertype: str | None = None, ckerorder: int | None = None, ukertype: str | None = None,
         okertype: str | None = None, nmulti: int | None = None, seed: int | None = None,
         n_jobs: int | None = None,
+        guards: bool | None = None,
     ) -> None:  # fmt: skip
         self.bws, self.bwmethod, self.bwtype = bws, bwmethod, bwtype
         self.ckertype, self.ckerorder = ckertype, ckerorder
         self.ukertype, self.okertype = ukertype, okertype
-        self.nmulti, self.seed, self.n_jobs = nmulti, seed, n_jobs
+        self.nmulti, self.seed, self.n_jobs, self.guards = nmulti, seed, n_jobs, guards
 
     def fit(self, X: Any, y: Any = None, weights: Any = None) -> Self:
         """Choose bandwidths and fit; y is ignored. `weights` are sampling weights, not counts."""

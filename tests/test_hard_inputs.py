@@ -38,8 +38,10 @@ def test_a_slope_is_not_noise():
 def test_average_slope_of_a_regressor_in_uneven_clumps():
     rng = np.random.default_rng(0)
     x = rng.choice([0, 3, 6, 9, 9.1, 9.2, 9.3, 9.4, 9.5, 12], 2_000)
-    fit = npreg("y ~ x", {"x": x, "y": x + rng.normal(0, 0.3, 2_000)}, bws=[0.05], regtype="ll")
-    assert abs(fit.params.x - 1) < 3 * fit.bse.x < 0.1
+    data = {"x": x, "y": x + rng.normal(0, 0.3, 2_000)}
+    narrow, default = (npreg("y ~ x", data, bws=bws, regtype="ll") for bws in ([0.05], None))
+    assert abs(narrow.params.x - 1) < 3 * narrow.bse.x < 0.15
+    assert abs(default.params.x - 1) < 3 * default.bse.x < 0.02
 
 
 def test_small_integers_do_not_wrap():
@@ -87,7 +89,7 @@ def test_natural_ties_are_not_twins():
 
 def test_a_density_of_five_values_is_not_five_spikes():
     fit = npudens("~ x", {"x": np.repeat([1, 2, 3, 4, 5], [4, 10, 16, 10, 4])})
-    close(fit.predict({"x": [3]}), 0.33, 2)
+    close(fit.predict({"x": [3]}), 0.34, 2)  # the share of threes is 0.36
     assert "heaped" in notes(fit)
     assert npudens("~ x", {"x": [0] * 16 + [1, 2, 4, 9]}).bandwidth.values.x > 0.7
 

@@ -141,7 +141,8 @@ def test_a_smooth_time_series_keeps_its_linear_coefficient():
     # At so small a bandwidth, Robinson's estimator is least squares on second differences.
     differenced = np.polyfit(*(np.diff(each, 2) for each in (x, 0.5 * x + 3 * trend)), 1)[0]
     assert fit.params["x"] == pytest.approx(differenced, abs=2 * fit.bse["x"])
-    assert fit.bse["x"] > 0.01
+    assert 0.01 < fit.bse["x"] < 0.3
+    assert fit.df_model < 30
 
 
 def test_a_fit_through_every_row_says_so():

@@ -1,6 +1,7 @@
 """What must change nothing, in every estimator, with the default search included."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -88,21 +89,86 @@ def test_new_rows_keep_their_places_and_unseen_levels_are_refused(model):
             original.predict(data[1:4].assign(**{name: 7}))
 
 
+TOO_FEW_ROWS = re.compile(
+    r"The table has no rows|The table has only 1 usable row|needs at least 3 rows"
+    r"|\d rows are too few|'\w' is constant|are (constant or )?collinear, so"
+    r"|Nothing is left of|is missing in every row|Too few respondents"
+)
+
+
 @pytest.mark.parametrize("rows", range(4))
-def test_a_few_rows_give_a_result_or_a_plain_error(model, rows):
+def test_a_few_rows_give_a_result_or_the_error_that_says_so(model, rows):
     fit, data, *_ = model
     few = data.dropna().drop_duplicates("g")[:rows]
     try:
         outcome = fit(few).summary().as_text()
+        wanted = re.compile(rf"No\. Observations: +{rows}\b")
     except ValueError as error:
-        outcome = str(error)
-    assert any(
-        word in outcome
-        for word in ("row", "Observations", "respondent", "constant", "alias", "collinear")
-    )
+        outcome, wanted = str(error), TOO_FEW_ROWS
+    assert wanted.search(outcome)
 
 
 def test_unknown_options_are_refused(model):
     fit, data, *_ = model
     with pytest.raises(TypeError, match="Did you mean 'weights'"):
         fit(data, weight="w")
+
+
+def random_table(seed):
+    """A small table with skewed, whole, top-coded or rounded regressors, and a sampling design."""
+    rng = np.random.default_rng(seed)
+    n = rng.choice([30, 60, 150])
+
+    def column():
+        v = rng.normal(size=n)
+        kinds = v, np.exp(0.7 * v), rng.integers(0, 8, n), v.clip(None, 0.7), v.clip(0), v.round(1)
+        return 1.0 * kinds[rng.integers(len(kinds))]
+
+    data = pd.DataFrame({"x": column(), "z": column(), "g": rng.choice(list("abc"), n)})
+    data["y"] = np.sin(data.x) + data.z / 2 + (data.g == "b") / 2 + rng.normal(0, 0.5, n)
+    data["d"], data["k"] = data.y > data.y.median(), pd.qcut(data.y, 3, list("lmh")).astype(str)
+    data["partly"] = data.y.where(rng.random(n) < 0.75)
+    data["w"], data["c"] = rng.lognormal(0, 0.5, n), rng.integers(0, 15, n)
+    designs = {}, {"weights": "w"}, {"cluster": "c"}, {"weights": "w", "cluster": "c"}
+    return data, designs[seed % 4]
+
+
+RANDOM_MODELS = {
+    "lc": (npreg.npreg, "y ~ x + z + g", {}),
+    "ll": (npreg.npreg, "y ~ x + z + g", {"regtype": "ll"}),
+    "npplreg": (npreg.npplreg, "y ~ z + g | x", {}),
+    "npscoef": (npreg.npscoef, "y ~ z | x + g", {}),
+    "ichimura": (npreg.npindex, "y ~ x + z + g", {}),
+    "kleinspady": (npreg.npindex, "d ~ x + z", {"method": "kleinspady"}),
+    "crs": (npreg.crs, "y ~ x + z + g", {}),
+    "npudens": (npreg.npudens, "~ x + g", {}),
+    "npudist": (npreg.npudist, "~ x + z", {}),
+    "npcdens": (npreg.npcdens, "y ~ x + g", {}),
+    "npcdist": (npreg.npcdist, "z ~ x", {}),
+    "npqreg": (npreg.npqreg, "y ~ x + z", {}),
+    "npconmode": (npreg.npconmode, "k ~ x + z + g", {}),
+    "krr_impute": (npreg.krr_impute, "partly ~ x + z + g", {}),
+}
+
+
+@pytest.mark.parametrize("seed", range(100, 108))
+@pytest.mark.parametrize("name", RANDOM_MODELS)
+def test_order_units_and_origin_change_no_random_model(name, seed):
+    estimator, formula, options = RANDOM_MODELS[name]
+    data, design = random_table(seed)
+
+    def answers(table):
+        fit = estimator(formula, table, **options, **design)
+        fitted = getattr(fit, "predict_proba", fit.predict)(table.loc[data.index]).to_numpy()
+        tvalues = fit.tvalues.drop("Intercept", errors="ignore") if hasattr(fit, "params") else 0
+        return fitted / fitted.mean() if name == "npudens" else fitted, tvalues
+
+    fitted, tvalues = answers(data)
+    for changed in (
+        data.sample(frac=1, random_state=seed),
+        data.assign(x=1000 * data.x, z=data.z / 7),
+        data.assign(x=data.x + 2000, z=data.z - 50),
+    ):
+        found = answers(changed)
+        assert_allclose(found[0], fitted, atol=0.01 * (fitted.std() + 0.01))
+        assert_allclose(found[1], tvalues, rtol=0.01, atol=0.01)

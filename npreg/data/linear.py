@@ -12,6 +12,7 @@ from npreg.common import Bools, Floats
 from npreg.data.blocks import Block
 from npreg.data.formulas import Part
 from npreg.data.limits import MAX_LEVELS, MAX_LINEAR_CELLS
+from npreg.engine import parallel
 
 _Piece = tuple[str, int, int | None]  # a name, a variable, and the level that it indicates
 
@@ -90,6 +91,7 @@ def is_constant(column: Floats) -> bool:
     return bool(np.ptp(column[:64]) <= rounding and np.ptp(column) <= rounding)
 
 
+@parallel.working()  # threaded BLAS can hang in a forked process
 def collinear_columns(values: Floats, names: Sequence[str]) -> list[str]:
     """The columns in an exact linear dependence, a constant included, whatever their units.
 

@@ -25,14 +25,14 @@ class Points:
         return len(self.rows)
 
     def __reduce__(self) -> tuple[type, tuple[Floats, tuple[bool, ...]]]:
-        return Points, (self.rows, self.continuous)
+        return type(self), (self.rows, self.continuous)
 
     def take(self, index: Ints | slice) -> Points:
-        return Points(self.rows[index], self.continuous)
+        return type(self)(self.rows[index], self.continuous)
 
     def with_groups(self, groups: Ints) -> Points:
         """These rows with their group as one more axis, ordered so that groups stay together."""
-        extended = Points(np.column_stack([self.rows, groups]), (*self.continuous, True))
+        extended = _Grouped(np.column_stack([self.rows, groups]), (*self.continuous, True))
         extended.order = self.order[np.argsort(groups[self.order], kind="stable")]
         return extended
 
@@ -108,6 +108,15 @@ class Points:
         return np.stack([heap(self.ordered, sign) for sign in (-1, 1)], axis=1)
 
 
+class _Grouped(Points):
+    """Rows whose last axis is a group. Any part of them keeps each group together too."""
+
+    @cached_property
+    def order(self) -> Ints:
+        order = Points(self.rows[:, :-1], self.continuous[:-1]).order
+        return order[np.argsort(self.rows[order, -1], kind="stable")]
+
+
 def heap(ordered: Floats, sign: int) -> Floats:
     """The largest (sign 1) or least (−1) of each column under each node; node 1 is the root."""
     extreme, starts = np.maximum if sign > 0 else np.minimum, np.arange(0, len(ordered), LEAF)
@@ -125,7 +134,7 @@ def add_by_label(labels: Ints, values: Floats, count: int) -> Floats:
     """The sum of the rows of `values` under each label."""
     from scipy.sparse import csc_array
 
-    if values.size < 20_000 and values.shape[1] < 8:  # below the cost of building the matrix
+    if 0 < values.size < 20_000 and values.shape[1] < 8:  # below the cost of building the matrix
         return np.column_stack([np.bincount(labels, column, count) for column in values.T])
     rows = len(labels)
     return csc_array((np.ones(rows), labels, np.arange(rows + 1)), shape=(count, rows)) @ values

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-import psutil
 
 from npreg.common import Floats, Ints
 from npreg.engine.axes import Kernel, Smooth, Terms, own_gradient, own_weight, plain_terms
 from npreg.engine.direct import DirectSums, Groups, cutoff, direct_seconds
+from npreg.engine.machine import free_memory
 from npreg.engine.points import Points, add_by_label
 from npreg.engine.profiles import Profile
 from npreg.engine.separable import GridSums, plan_grid
@@ -204,7 +204,7 @@ def _tail_sums(pairs: Pairs, kernel: Kernel, values: Floats, terms: Terms) -> Di
 def _check_memory(pairs: Pairs, terms: Terms) -> None:
     """Sums, their adjoints and a copy of each must fit in the memory that is free."""
     needed = 32 * (len(pairs.targets) * terms.size + len(pairs.sources) * terms.columns)
-    if needed > 2**28 and needed > (free := psutil.virtual_memory().available):
+    if needed > 2**28 and needed > (free := free_memory()):
         raise TooMuchWork(
             f"Sums over {len(pairs.sources):,} rows need about {needed / 2**30:.1f} GiB, and "
             f"{free / 2**30:.1f} GiB is free. Use fewer rows or variables, or regtype='lc'."

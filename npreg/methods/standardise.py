@@ -20,7 +20,7 @@ def standardise(matrix: Floats, weights: Floats) -> tuple[Floats, Floats, Floats
     triangle[: len(matrix)] = np.linalg.qr(centred * root, mode="r")
     # A resample may lose a rare level. Its column is then dropped, as 0.
     kept = np.abs(triangle.diagonal()) > _ALIASED * np.abs(triangle).max(axis=0, initial=0)
-    triangle = np.linalg.qr(triangle[:, kept], mode="r")
+    triangle = np.asarray(np.linalg.qr(triangle[:, kept], mode="r"))
     transform = np.zeros((len(centres), len(centres)))
     transform[np.ix_(kept, kept)] = np.linalg.inv(triangle) * np.sign(triangle.diagonal())
     return centred @ transform, centres, transform

@@ -127,7 +127,7 @@ class ConditionalDensityResults(JointRowResults, OutcomeResults):
         return table.apply(lambda column: self._decoded(column.to_frame()).iloc[:, 0])
 
     @computes
-    def sample(  # type: ignore[override]
+    def sample(
         self, new: Any = None, seed: int | np.random.Generator | None = None
     ) -> pd.DataFrame:
         """One random draw of the outcomes for each row of `new`."""

@@ -183,7 +183,7 @@ class DensityResults(OutcomeResults):
         values = quantiles(self._one_cdf, shares, np.empty((len(shares), 0)))
         return self.block.decode(values[:, None]).iloc[:, 0].set_axis(pd.Index(shares, name="p"))
 
-    def sample(self, size: int = 1, seed: int | np.random.Generator | None = None) -> pd.DataFrame:  # type: ignore[override]
+    def sample(self, size: int = 1, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
         """Random rows from the estimated density, with a column per term."""
         check_count("size", size)
         if size > MAX_ROWS:

@@ -17,12 +17,14 @@ from npreg.engine.axes import Axis
 from npreg.methods.bandwidths.dimensions import Continuous, product_kernel, rate
 from npreg.methods.bandwidths.findings import Code
 from npreg.methods.regression.correction import corrected_smoother
+from npreg.methods.regression.inference import Inference
+from npreg.methods.regression.sandwich import Sandwich
 from npreg.methods.regression.smoother import local_size
 from npreg.methods.sample import Sample
 from npreg.methods.semiparametric.partially_linear import (
     MOST_MISMATCH,
-    CorrectedPartiallyLinear,
     PartiallyLinear,
+    RefittedLink,
 )
 from npreg.models.support.base import computes
 from npreg.models.support.identification import absorbed_by_factors, check_not_collinear
@@ -51,6 +53,7 @@ _NOTHING_LEFT = (
     "Nothing is left of {} once the variables right of the | are accounted for, so the "
     "coefficients are not identified."
 )
+_DIFFERENCING = 0.6  # gaps between dates: x less its fit is then about its second difference
 _MOST_ROUNDS = 5  # of searching and estimating in turn; one or two nearly always settle it
 
 
@@ -157,6 +160,11 @@ def _shared_choice(
         rest = replace(problem, sample=_less_linear_part(problem.sample, fit))
         choice = choose(rest, options, dataset.index)
         before, fit = fit, fit_at(choice)
+        # Without noise the search runs a fit through the rows, and leaves nothing of x.
+        while fit.absorbed().any() and (choice.values < reference).any():
+            wider = np.where(choice.values < reference, 2 * choice.values, choice.values)
+            choice = replace(choice, values=wider)
+            fit = fit_at(choice)
         if (np.abs(fit.coefficients - before.coefficients) < 2 * fit.standard_errors).all():
             break
     guards = (*choice.guards, GuardRecord(Code.SHARED_BANDWIDTH))
@@ -235,34 +243,62 @@ class PartiallyLinearResults(SemiparametricResults):
         return [list(kernel) for kernel in self._fit.kernels]
 
     @property
-    def smoother(self) -> PartiallyLinear:
-        return self._fit
+    def smoother(self) -> PartiallyLinear | RefittedLink:
+        if self._coefficient_fit is self._fit:
+            return self._fit
+        return RefittedLink(self._coefficient_fit, self._fit.link, self._fit)
 
     @cached_property
-    def corrected(self) -> CorrectedPartiallyLinear:
-        sample, degree = self.smoother.link.sample, local_degree(self.options)
+    def _coefficient_fit(self) -> PartiallyLinear:
+        """The fit that gives β. In a series it differences out the errors that g must ignore."""
+        spans = [guard.terms[0] for guard in self.choice.guards if guard.code is Code.SPANS]
+        if not spans or self.options.bwtype != "fixed":
+            return self._fit
+        values = self.choice.values.copy()
+        for k in map(self.problem.names.index, spans):
+            dimension = self.problem.dimensions[k]
+            assert isinstance(dimension, Continuous)
+            values[k] = _DIFFERENCING * dimension.resolution / dimension.kernel_sd
+        choices = [replace(self.choice, values=values)] * len(self._regressions)
+        narrow = _robinson(self.dataset, self.options, self.problem, choices)
+        return self._fit if narrow.absorbed().any() else narrow
+
+    @cached_property
+    @computes
+    def corrected(self) -> RefittedLink:
+        sample, degree = self._fit.link.sample, local_degree(self.options)
         size = float(np.median(local_size(sample, self.kernel, sample.x.rows)))
         link = corrected_smoother(sample, self.problem.dimensions, self.choice.values, degree, size)
-        return CorrectedPartiallyLinear(self.smoother, link)
+        return RefittedLink(self._coefficient_fit, link, self._fit)
 
     @cached_property
     @computes
     def estimates(self) -> Estimates:
-        names, fit = linear_part(self.dataset).names, self.smoother
+        names, fit = linear_part(self.dataset).names, self._coefficient_fit
         self._raise_doubts()
-        if self.options.cov_type == "asymptotic" and not self.dataset.weighted:  # np's formula
+        if self.options.cov_type == "asymptotic" and not self.dataset.weighted and fit is self._fit:
+            # np's formula
             df = self.nobs - len(names) - len(self.layout.smoothed)
             variance = (self.resid**2).sum() / df if df > 0 else np.nan
             cov = variance * fit.transform @ fit.bread @ fit.transform.T
             return Estimates(names, fit.coefficients, cov)
-        averages, cov, dfs = self._inference.of_averages(coefficient_averages)
+        inference = self._inference
+        if fit is not self._fit:  # its errors are the differenced ones too
+            inference = Inference(Sandwich(fit), self.options.cov_type, self.options.resampler)
+        averages, cov, dfs = inference.of_averages(coefficient_averages)
         return Estimates(names, averages.values, cov, dfs)
+
+    def _notes(self) -> list[str]:
+        notes = super()._notes()
+        if self._coefficient_fit is not self._fit:
+            notes.append("The coefficients come from differences between neighbours in the series.")
+        return notes
 
     def _doubts(self) -> list[str]:
         doubts = super()._doubts()
         if not all(choice.converged for _, choice in list(self._regressions.values())[1:]):
             doubts.append("The bandwidth search for a linear column stopped before it converged.")
-        if self._fit.mismatched:
+        if self._coefficient_fit.mismatched:
             doubts.append(
                 "The regressions' bandwidths differ enough to bias the coefficients by over "
                 f"{MOST_MISMATCH} standard errors. Use the default search, or give one set of bws."

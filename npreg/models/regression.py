@@ -55,10 +55,37 @@ def npreg(
     >>> fit.params.round(2).tolist()
     [0.87]
     """
+    return _regression(formula, data, regtype, degree, options, for_effects=True)
+
+
+def regression_for_prediction(
+    formula: str,
+    data: Any,
+    *,
+    regtype: str | None = None,
+    degree: int | None = None,
+    **options: Unpack[SharedOptions],
+) -> KernelRegressionResults:
+    """`npreg`, where a local constant fit may have collinear columns, as one-hot codes are.
+
+    Its predictions are sound, and the effects of those columns are NaN.
+    """
+    return _regression(formula, data, regtype, degree, options, for_effects=False)
+
+
+def _regression(
+    formula: str,
+    data: Any,
+    regtype: str | None,
+    degree: int | None,
+    options: SharedOptions,
+    for_effects: bool,
+) -> KernelRegressionResults:
     checked, data_options = read_options("npreg", options, {"regtype": regtype, "degree": degree})
     dataset = build_dataset(formula, data, response="numeric", **data_options)
     columns = local_columns(dataset.parts[0], checked)
-    check_not_collinear(dataset, checked)
+    if for_effects:
+        check_not_collinear(dataset, checked)
     if checked.bwmethod == "plugin" and local_degree(checked) != 1:
         raise ValueError("bwmethod='plugin' is derived for local linear fits. Add regtype='ll'.")
     problem = local_problem("npreg", dataset, checked, dataset.response.values, columns)

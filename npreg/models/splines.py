@@ -23,7 +23,7 @@ from npreg.methods.semiparametric.spline_search import (
     SplineTuning,
 )
 from npreg.methods.semiparametric.splines import Basis, SplineSmoother
-from npreg.models.support.base import Header
+from npreg.models.support.base import Header, computes
 from npreg.models.support.options import Options, SharedOptions, read_options
 from npreg.models.support.selection import (
     Choice,
@@ -206,6 +206,7 @@ class SplineResults(StructuredResults):
         return SplineSmoother(self.sample, basis, self._space.factors, self.kernel)
 
     @cached_property
+    @computes
     def corrected(self) -> SplineSmoother:
         shapes = list(zip(self.degree, self.segments, strict=True))
         found = self._space.corrected(shapes, self.basis == "tensor", self.choice.values)

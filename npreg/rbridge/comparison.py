@@ -10,6 +10,7 @@ import pandas as pd
 import npreg
 from npreg.common import Floats
 from npreg.data import Dataset
+from npreg.methods.bandwidths.findings import Code
 from npreg.rbridge.differences import REASONS, is_sparse, option, tolerance
 from npreg.rbridge.session import r_value
 from npreg.results.r_call import NpCall, fit_settings, np_call, smoothed_variables
@@ -113,9 +114,19 @@ def compare(fit: Any, new: Any = None) -> pd.DataFrame:
     shared = [*_estimates(fit, call, None), *_criterion(fit, call)]
     if new is not None:
         shared += [replace(q, name=f"{q.name} at new rows") for q in _estimates(fit, call, new)]
+    if _guards_change_estimates(fit):
+        shared = [replace(each, excused={**each.excused, "Search guards": True}) for each in shared]
     suffix = ' with okertype="liracine"' if quantities else ""
     quantities += [replace(each, name=each.name + suffix) for each in shared]
     return pd.DataFrame([quantity.row() for quantity in quantities]).set_index("quantity")
+
+
+def _guards_change_estimates(fit: Any) -> bool:
+    """Point masses are kept whole, and the coefficients of a series come from its differences."""
+    codes = [guard.code for guard in fit.choice.guards]
+    if fit.estimator in _DISTRIBUTIONS:
+        return Code.POINT_MASS in codes
+    return fit.estimator == "npplreg" and Code.SPANS in codes
 
 
 def _has_ordered_probabilities(fit: Any) -> bool:
@@ -260,6 +271,7 @@ def _criterion(fit: Any, call: NpCall) -> Iterator[_Quantity]:
     excused = {
         **_kernel_faults(call),
         "Clusters": fit.dataset.clusters is not None,
+        "Search guards": bool(fit.choice.searched.hold_outs) or len(fit.choice.searched) < fit.nobs,
         "Uniform convolution": convolved and option(call, "ckertype") == "uniform",
         "Sparse windows": lambda: (
             (method == "cv.ml" and not theirs.item() > -1e300)  # a density left out was 0 or less

@@ -4,6 +4,8 @@ import ast
 import os
 import re
 import warnings
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -97,7 +99,11 @@ def from_r(source: Any, data: Any, formula: str | None = None) -> Any:
         for term, variable in zip(part.variables, side, strict=False):
             if term.is_column and (term.kind is None or sources.count(term.columns[0]) == 1):
                 data[term.columns[0]] = _recast(_column(data, term.columns[0]), variable)
-    fit = getattr(npreg, estimator)(text, data, **_options(estimator, model))
+    options = _options(estimator, model)
+    method, estimate = options.pop("bwmethod", None), partial(getattr(npreg, estimator), text, data)
+    fit = estimate(**options, guards=False)
+    if method is not None:  # the criterion by which np chose them goes with the bandwidths
+        fit = estimate(**options | {"bws": replace(fit.bandwidth, method=method)}, guards=False)
     _check_same_model(fit, model)
     return fit
 

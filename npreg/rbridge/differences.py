@@ -20,6 +20,7 @@ REASONS = {
     "Extreme quantiles": "np confines a quantile to the range of the response.",
     "Tied modes": "the leading levels are equally likely.",
     "Clusters": "npreg leaves out a whole cluster, and np one row.",
+    "Search guards": "a guard changed what npreg computes. guards=False gives np's numbers.",
 }
 
 # np rounds the constants of some kernels and approximates the normal distribution function.

@@ -132,20 +132,6 @@ class CoefficientResults:
         """The names, where `summary_col` and maketables look for them."""
         return ModelNames(self.response_name, list(self.estimates.names))
 
-    @property
-    def rsquared_adj(self) -> float:
-        """1 − (1 − R²)(n − 1)/(n − df), for results with `rsquared`, `nobs` and `df_model`."""
-        fit: Any = self
-        if not hasattr(fit, "rsquared"):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute 'rsquared_adj'")
-        unexplained, df_resid = 1 - fit.rsquared, fit.nobs - fit.df_model
-        return 1 - unexplained * (fit.nobs - 1) / df_resid if df_resid > 0 else np.nan
-
-    def __dir__(self) -> list[str]:
-        """Averages, such as margins, fit nothing: they have no R², and so no adjusted one."""
-        names = list(super().__dir__())
-        return [name for name in names if name != "rsquared_adj" or "rsquared" in names]
-
     def _restrictions(self, r_matrix: Any) -> tuple[Estimates, Floats]:
         """The estimates of Rθ, and q, for the hypothesis Rθ = q."""
         names = list(self.estimates.names)

@@ -47,6 +47,11 @@ def _from_file(call: NpCall, sources: pd.DataFrame, path: str) -> str:
     used = dict.fromkeys(
         name for column in call.columns for v in column.block.variables for name in v.columns
     )
+    if gapped := [name for name in used if sources[name].isna().any()]:
+        raise ValueError(
+            f"A term fills in the missing values of {gapped}, which the script cannot repeat. "
+            "Leave out data_path= so that it holds the terms' values."
+        )
     return "\n".join(
         [
             f'csv <- read.csv({r_literal(path)}, colClasses = "character", check.names = FALSE,',

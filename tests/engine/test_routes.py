@@ -1,7 +1,6 @@
 """Every route gives the sums, gradients and transposes of a dense matrix."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -135,7 +134,7 @@ def local_linear_terms(count):
     return Terms({(): 2, **{(a,): 2 for a in range(count)}, **widths})
 
 
-@pytest.mark.parametrize("leave_out", ["none", "row", "cluster", "crossed"])
+@pytest.mark.parametrize("leave_out", ["none", "row", "cluster"])
 @pytest.mark.parametrize(
     "shapes",
     [[shape] for shape in DRAWS]
@@ -205,7 +204,7 @@ def test_targets_in_and_past_the_tails_of_one_variable(beyond):
 
 
 def test_work_past_the_free_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(sums.psutil, "virtual_memory", lambda: SimpleNamespace(available=2**27))
+    monkeypatch.setattr(sums, "free_memory", lambda: 2**27)
     points = Points(np.arange(1e6)[:, None], [True])
     kernel = [Smooth(profiles.kernel_profile("gaussian"), 1.0)]
     with pytest.raises(ValueError, match="GiB is free"):
@@ -274,3 +273,9 @@ def test_crowded_nodes_of_one_variable_share_a_stencil(shape, factor, monkeypatc
     )
     check(rng, points, kernel, values, plain_terms(2), "none", points.take(slice(40)))
     assert calls
+
+
+@pytest.mark.parametrize("shape", ["normal", "tied"])
+def test_several_groupings_are_all_left_out(route, shape):
+    rng, points, kernel, values = problem(9, [shape], profiles.kernel_profile("gaussian"))
+    check(rng, points, kernel, values, local_linear_terms(len(kernel)), "crossed")

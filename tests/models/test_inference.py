@@ -72,15 +72,26 @@ def test_gradients_and_average_effects_equal_dense_algebra(design):
 
 
 @pytest.mark.parametrize("regtype", ["lc", "ll"])
-def test_moments_give_the_variances_that_weights_give(regtype, monkeypatch):
-    def errors():
-        fit = npreg(FORMULA, sample(), bws=BWS, regtype=regtype, weights="w")
-        frames = fit.get_prediction(NEW).summary_frame(), fit.get_gradients(NEW).summary_frame()
-        return pd.concat(frames)[["mean_se", "mean_bc_se"]]
+@pytest.mark.parametrize("spread", [0, 1.5], ids=["equal weights", "very unequal weights"])
+@pytest.mark.parametrize("exact_share", [0.0, 0.5])
+def test_moments_give_the_intervals_that_weights_give(regtype, spread, exact_share, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, new = rng.normal(size=8000), {"x": np.linspace(-3, 3, 60)}
+    data = {"x": x, "y": np.sin(x) + rng.normal(size=8000), "w": rng.lognormal(0, spread, 8000)}
 
-    dense = errors()
-    monkeypatch.setattr(sandwich, "_DENSE_PAIRS", 0)
-    assert_allclose(errors(), dense, rtol=1e-7)
+    def frames():
+        fit = npreg("y ~ x", data, bws=[0.2], regtype=regtype, weights="w")
+        parts = fit.get_prediction(new).summary_frame(), fit.get_gradients(new).summary_frame()
+        return pd.concat(parts).eval("width = mean_ci_upper - mean_ci_lower")
+
+    dense = frames()
+    monkeypatch.setattr(sandwich, "_DENSE_PAIRS", exact_share * 60 * 8000)
+    quick, errors = frames(), ["mean_se", "mean_bc_se"]
+    assert_allclose(quick[errors], dense[errors], rtol=1e-6)
+    if exact_share:
+        assert_allclose(quick.width, dense.width, rtol=0.03)
+    else:  # with no exact degrees of freedom at all, the rough ones must still be of use
+        assert np.median(np.abs(np.log(quick.width / dense.width))) < 0.03
 
 
 def test_small_tiles_keep_clusters_whole(monkeypatch):

@@ -101,19 +101,36 @@ def test_averages_and_squares_agree_with_the_weights_themselves(model, which):
 
 
 @pytest.mark.parametrize(
-    "errors",
+    ("errors", "tolerance"),
     [
-        {"cluster": "id"},
-        {"cov_type": "asymptotic"},
-        {"cov_type": "bootstrap"},
-        {"cov_type": "bootstrap", "bootstrap": "pairs", "nboot": 40},
+        ({"cluster": np.arange(3000) // 3}, 0.07),
+        ({"cov_type": "bootstrap", "nboot": 999}, 0.07),
+        ({"cov_type": "bootstrap", "bootstrap": "pairs", "nboot": 99}, 0.22),
     ],
+    ids=["cluster", "wild", "pairs"],
 )
-def test_other_errors_are_near_the_robust_ones_on_plain_data(model, errors):
-    estimator, formula, fixed = model
-    ratio = estimator(formula, T, **fixed, **errors).bse / estimator(formula, T, **fixed).bse
-    assert ratio.dropna().between(0.5, 1.8).all()
+def test_other_errors_are_the_robust_ones_on_plain_data(model, errors, tolerance):
+    """A standard error from k clusters or draws errs by 1/√(2k); each tolerance is 3 times that."""
+    (estimator, formula, fixed), data = model, table(3000)
+    fixed = {name: value for name, value in fixed.items() if name != "beta"}
+    ratio = estimator(formula, data, **fixed, **errors).bse / estimator(formula, data, **fixed).bse
+    assert_allclose(ratio.dropna(), 1, atol=tolerance)
     assert ratio.isna().sum() == (estimator is npindex)
+
+
+def test_textbook_errors_are_the_robust_ones_of_the_plain_fit_under_one_variance(model):
+    (estimator, formula, fixed), data = model, table(3000).eval("y = x + 1.5 * z + d / 2 + w")
+    textbook, robust = (
+        estimator(formula, data, **fixed, cov_type=kind).get_prediction(data[:50]).se_mean
+        for kind in ("asymptotic", "robust")
+    )
+    assert np.median(textbook / robust) == pytest.approx(1, abs=0.1)
+
+
+def test_clustering_copies_of_each_row_gives_the_errors_of_one_copy(model):
+    (estimator, formula, fixed), data = model, table(600)
+    copies = estimator(formula, pd.concat([data] * 3), **fixed, cluster=np.tile(data.index, 3))
+    assert_allclose(copies.bse, estimator(formula, data, **fixed).bse, rtol=0.02)
 
 
 def test_repeating_rows_within_clusters_adds_no_information(model):

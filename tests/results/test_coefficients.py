@@ -74,7 +74,7 @@ def test_table_packages_set_it_beside_ols():
 
     ols, ours = ols_and_ours()
     assert "nan" not in summary_col([ols, ours]).as_text()
-    ours.rsquared, ours.nobs, ours.df_model = ols.rsquared, 30, 3
+    ours.rsquared, ours.rsquared_adj, ours.nobs = ols.rsquared, ols.rsquared_adj, 30
     for table in summary_col([ols, ours], stars=True).tables[0], maketables.ETable([ols, ours]).df:
         assert list(table.iloc[:, 0]) == list(table.iloc[:, 1])
 

@@ -63,7 +63,7 @@ class BandwidthSearch:
         return self.criterion(sample).loss(optimum.values)
 
     def smoother(self, optimum: Selection, axes: Sequence[int]) -> list[Selection]:
-        measured = np.flatnonzero(is_continuous(self.dimensions))
+        measured = np.flatnonzero(is_continuous(self.dimensions)).tolist()
         widened, choices = [k for k in measured if self.mixed or k in axes], [optimum]
         for multiple in _WIDER:
             values = optimum.values.copy()
@@ -248,8 +248,7 @@ def _search_without_leaks(
     # At its floor the criterion has no optimum, so there is no need to test for the cause.
     if stuck := _at_their_floors(guard.optimum, half_gaps(task.dimensions)):
         guard.hold_out(*(heaps.pop(k) for k in stuck))
-    for finding in heaps.values():
-        guard.check_heaps(finding)
+    guard.check_heaps(heaps.values())
     return holding if guard.findings else task, guard.sample, guard.optimum, guard.findings
 
 

@@ -66,18 +66,13 @@ class HoldOutGuard(Generic[Optimum]):
         ties = [Finding(Code.TIED_VALUES, (k,)) for k in measured if has_ties(self.sample, k)]
         if len(axes) > 1 and ties and len(ties) == len(measured):
             ties.insert(0, Finding(Code.TIED_REGRESSORS, axes))
-        for finding in ties:
-            sizes = np.bincount(labels_of(self.sample, finding))
-            groups = sizes[sizes > 1]
-            if len(groups) >= _FEWEST_GROUPS and groups.sum() >= _LEAST_GROUPED * len(x):
-                self._try(finding)
+        self._try_all([finding for finding in ties if self._groups_enough(finding)])
         for axis in measured:
             if self._is_serial(axis):
                 self._try(Finding(Code.SPANS, (axis,)))
 
-    def check_heaps(self, finding: Finding) -> None:
-        if all(has_ties(self.sample, axis) for axis in finding.axes):
-            self._try(finding)
+    def check_heaps(self, heaps: Iterable[Finding]) -> None:
+        self._try_all([f for f in heaps if all(has_ties(self.sample, axis) for axis in f.axes)])
 
     def hold_out(self, *findings: Finding) -> None:
         """Keep these groupings without a trial."""
@@ -85,6 +80,20 @@ class HoldOutGuard(Generic[Optimum]):
             self.sample = holding_out(self.sample, finding)
             self.findings.append(finding)
         self.optimum = self.tuning.search(self.sample)
+
+    def _try_all(self, candidates: list[Finding]) -> None:
+        """Holding out one grouping can let the search collapse on another that had seemed sound."""
+        waiting = list(candidates)
+        while waiting:
+            kept = len(self.findings)
+            self._try(waiting.pop(0))
+            if len(self.findings) > kept:
+                waiting = [each for each in candidates if each not in self.findings]
+
+    def _groups_enough(self, finding: Finding) -> bool:
+        sizes = np.bincount(labels_of(self.sample, finding))
+        groups = sizes[sizes > 1]
+        return len(groups) >= _FEWEST_GROUPS and groups.sum() >= _LEAST_GROUPED * len(self.sample)
 
     def _is_serial(self, axis: int) -> bool:
         """Whether the fit leans on a few neighbours along an axis, and they share their errors."""

@@ -10,6 +10,7 @@ from npreg.methods.sample import Sample
 _MASS_ROWS, _MASS_SHARE = 5, 0.1
 _CENSORED_SHARE = 0.01  # enough for a mass at either end, where top-coding piles rows up
 _SPIKE = 5.0  # times the weight of each neighbouring value
+_ALONE = 2.0  # times the weight of the largest heap
 _PROMINENCE = 1 / 20  # of the highest peak
 _BINS_PER_WIDTH, _MOST_BINS = 4, 2**17
 
@@ -17,8 +18,8 @@ _BINS_PER_WIDTH, _MOST_BINS = 4, 2**17
 def point_masses(sample: Sample, axis: int) -> tuple[Bools, Bools]:
     """Which of a variable's distinct values are masses, and which of those are spikes.
 
-    A spike stands far above the values beside it, as zeros do among wages, and unlike the mode
-    of a count.
+    A spike stands far above the values beside it and all that are no masses, as zeros do among
+    wages. The mode of a count is none, and nor is the largest of many heaps.
     """
     codes = sample.x.distinct(axis)[1]
     shares = np.bincount(codes, sample.weights) / len(sample)
@@ -27,7 +28,7 @@ def point_masses(sample: Sample, axis: int) -> tuple[Bools, Bools]:
     ends = [0, -1]
     masses[ends] |= spikes[ends] & (shares[ends] >= _CENSORED_SHARE)
     masses &= np.bincount(codes) >= _MASS_ROWS
-    return masses, masses & spikes
+    return masses, masses & spikes & (shares > _ALONE * shares[~masses].max(initial=0))
 
 
 def atoms_of(sample: Sample, axis: int) -> Floats:

@@ -33,6 +33,7 @@ _SECONDS_PER_PAIR = 1e-8
 _LEAST_LEFT = 1e-7  # of an error's variance in its residual; kernel sums are good to 1e-8
 _ROUNDING = 1e-12
 _TYPICAL_DF = 0.7  # times 1/Σ l²: Satterthwaite's value for the corrected fit's Gaussian weights
+_FEW_DF, _PATIENCE = 40, 20  # so few are worth this many times the dense pairs
 _AMPLE_DF = 200  # were the true number a quarter of this, an interval would be 2% wider
 
 
@@ -196,7 +197,9 @@ class Sandwich:
         pooled = float(sample.y[:, -1].std())
         if informative.any():
             pooled = np.sqrt((residuals[informative] ** 2).sum() / left[informative].sum())
-        adjusted = np.where(informative, residuals / np.sqrt(np.where(informative, left, 1)), pooled)
+        adjusted = np.where(
+            informative, residuals / np.sqrt(np.where(informative, left, 1)), pooled
+        )
         if sample.clusters is not None:
             count = len(np.unique(sample.clusters))
             adjusted = (adjusted + self._absorbed(adjusted) / 2) * np.sqrt(count / (count - 1))
@@ -238,10 +241,12 @@ class Sandwich:
         if not (many and independent and (quick := self._from_moments(query, for_interval))):
             return self._exactly(query)
         variance, df = quick
-        # Only few degrees of freedom move an interval, so the fewest are the ones to make exact.
-        fewest = np.argsort(df, kind="stable")[: affordable * for_interval]
-        fewest = np.sort(fewest[df[fewest] < _AMPLE_DF])
-        df[fewest] = self._exactly(query.take(fewest))[1]
+        if for_interval:
+            # Only few degrees of freedom move an interval, so the fewest are made exact.
+            few = min(np.count_nonzero(df < _FEW_DF), _PATIENCE * affordable)
+            wanted = min(max(few, affordable), np.count_nonzero(df < _AMPLE_DF))
+            fewest = np.sort(np.argsort(df, kind="stable")[:wanted])
+            df[fewest] = self._exactly(query.take(fewest))[1]
         return variance, df
 
     def _exactly(self, query: Query) -> tuple[Floats, Floats]:
@@ -294,19 +299,23 @@ class Sandwich:
     def _from_moments(self, query: Query, for_interval: bool) -> tuple[Floats, Floats] | None:
         """Variances in time linear in the rows, and rough degrees of freedom."""
         sample, parts = self.sample, []
+        kish = sample.effective_size / len(sample)
+        powers = () if not for_interval else (0.0,) if kish >= 1 else (-2.0, 0.0, 2.0)
         distinct, places, blocks = distinct_blocks(self.smoother, query.rows)
         for block in blocks:
             estimates = self.smoother.at(distinct[block], [query.output, MEAN])
             if (noisy := estimates.squares(self.residuals**2)) is None:
                 return None
-            unweighted = estimates.squares(sample.weights**-2.0) if for_interval else noisy
-            assert unweighted is not None
-            parts.append([noisy[:, 0], unweighted[:, 1]])
-        variance, squares = np.concatenate(parts, axis=1)[:, places]
-        # Unequal weights cost what `_from_weights` allows, or what their fourth moment implies.
-        kish = sample.effective_size / len(sample)
-        kept = min(kish**2, np.mean(sample.weights**2) ** 2 / np.mean(sample.weights**4))
-        return variance, np.maximum(kept * _TYPICAL_DF / np.maximum(squares, 1e-300), 1.0)
+            squares = (estimates.squares(sample.weights**power) for power in powers)
+            parts.append([noisy[:, 0], *(each[:, 1] for each in squares if each is not None)])
+        variance, *moments = np.concatenate(parts, axis=1)[:, places]
+        if not moments:
+            return variance, np.full(len(variance), np.inf)
+        moments = [np.maximum(each, 1e-150) for each in moments]  # Σ l²·w^power
+        df = _TYPICAL_DF / moments[0]
+        if kish < 1:  # the two limits of `_from_weights`, with Σ l⁴ taken from the weights nearby
+            df *= np.minimum(kish**2, moments[1] / moments[0] * moments[1] / moments[2])
+        return variance, np.maximum(df, 1.0)
 
     def covariance(self, query: Query) -> Floats:
         total = np.zeros((len(query.rows), len(query.rows)))

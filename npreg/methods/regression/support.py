@@ -125,7 +125,7 @@ class _Runs:
 
     def distance(self, scores: Floats) -> Floats:
         if self.cells:
-            return 1.0 * np.isin(scores, self.lacking)
+            return np.isin(scores, self.lacking).astype(float)
         run = self.ends.searchsorted(scores) - 1
         nearest = np.minimum(scores - self.ends[run], self.ends[run + 1] - scores) / self.sd
         return np.where(self.long[run] & (nearest > 1e-9), np.minimum(nearest, 1.0), 0.0)

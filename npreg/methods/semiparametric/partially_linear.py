@@ -134,12 +134,15 @@ class PartiallyLinear:
         return ((moves > 1e-3 * moves.max(axis=0)) & (variances < _NOTHING_LEFT)).any(axis=1)
 
     def at(self, rows: Floats, outputs: Sequence[int]) -> CombinedEstimates:
-        return self.combine(self.link, rows, outputs)
+        return self.combine(self.link, self, rows, outputs)
 
     def combine(
-        self, link: LocalSmoother, rows: Floats, outputs: Sequence[int]
+        self, link: LocalSmoother, like: PartiallyLinear, rows: Floats, outputs: Sequence[int]
     ) -> CombinedEstimates:
-        """Estimates with this smoother of y. Any but the model's own smooths x as well."""
+        """Estimates with this smoother of y. Any but the model's own smooths x as well.
+
+        The coefficients' share in each row's leverage is that of the fit `like` it.
+        """
         layout, z = self.layout, rows[:, self.layout.smoothed]
         places = {axis: place for place, axis in enumerate(layout.smoothed)} | {MEAN: MEAN}
         distinct, picks = local_outputs([places.get(output, MEAN) for output in outputs])
@@ -154,20 +157,20 @@ class PartiallyLinear:
         loadings -= factors[..., None] * smoothed[:, picks]
         values = factors * local.values[:, picks] + loadings @ self._slopes
         return CombinedEstimates(
-            values, local, picks, factors, lambda: (loadings, self._influence), lambda: self.bread
+            values, local, picks, factors, lambda: (loadings, self._influence), lambda: like.bread
         )
 
 
-class CorrectedPartiallyLinear:
-    """x′β̂ plus a richer local fit, `link`, to y − x′β̂."""
+class RefittedLink:
+    """x′β̂ from `plain`, plus another local fit to y − x′β̂: `link`, at the bandwidths of `like`."""
 
-    def __init__(self, plain: PartiallyLinear, link: LocalSmoother) -> None:
-        self.plain, self.link, self.sample = plain, link, plain.sample
+    def __init__(self, plain: PartiallyLinear, link: LocalSmoother, like: PartiallyLinear) -> None:
+        self.plain, self.link, self.like, self.sample = plain, link, like, plain.sample
         self.block_rows = link.block_rows * 4 // (4 + plain.x.shape[1]) + 1
 
-    def refit(self, sample: Sample) -> CorrectedPartiallyLinear:
+    def refit(self, sample: Sample) -> RefittedLink:
         plain = self.plain.refit(sample)
-        return CorrectedPartiallyLinear(plain, self.link.refit(plain.link.sample))
+        return RefittedLink(plain, self.link.refit(plain.link.sample), self.like.refit(sample))
 
     def at(self, rows: Floats, outputs: Sequence[int]) -> CombinedEstimates:
-        return self.plain.combine(self.link, rows, outputs)
+        return self.plain.combine(self.link, self.like, rows, outputs)

@@ -72,7 +72,8 @@ class EffectTerms:
         return effects
 
     def named(self, names: str | Iterable[str]) -> dict[str, Effect]:
-        terms, effects = self.block.names, {}
+        terms = self.block.names
+        effects: dict[str, Effect] = {}
         for name in chosen_names("dydx", names, list(dict.fromkeys([*terms, *self.columns]))):
             effects |= self._of_term(terms.index(name)) if name in terms else self._of_column(name)
         return effects

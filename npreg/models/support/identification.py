@@ -18,7 +18,7 @@ _ROUNDING = 1e-7  # of a column's range; it allows for a dependence stored in si
 def check_not_collinear(dataset: Dataset, options: Options) -> None:
     """Refuse numbers of which one is a linear function of others, on either side of a `|`.
 
-    np fits such a model, and so does `guards=False` wherever the arithmetic allows.
+    np fits such a model, and so does `guards=False`, with no average effect for those numbers.
     """
     if options.guards and (aliased := aliased_numbers(dataset)):
         raise ValueError(f"{aliased} are collinear, so their effects are unknown. Remove one.")
@@ -56,8 +56,8 @@ def admitting_ignorance(
         )
     if names := "; ".join(compress(found.names, unknown)):
         doubts.append(
-            f"There is no estimate for {names}: a factor and the other regressors determine it, "
-            "so it cannot move while they stay. Remove one of them."
+            f"There is no estimate for {names}: other regressors determine it, so it cannot "
+            "move while they stay. Remove one of them."
         )
     cov, known = found.cov + np.diag(widened * bias**2), np.where(unknown, np.nan, 1.0)
     return replace(found, values=found.values * known, cov=cov * np.outer(known, known)), doubts

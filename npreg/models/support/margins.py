@@ -121,7 +121,8 @@ class Averaging:
         return slope_parts(rows, axis, factors, self._points.distinct(axis)[0], steps)
 
     def _is_absorbed(self, quantity: Quantity) -> bool:
-        return any(part.output in self.absorbed for part in quantity.parts)
+        moved = [part.fixed[0] if part.fixed else part.output for part in quantity.parts]
+        return any(axis in self.absorbed for axis in moved)
 
     def _bias(self, quantity: Quantity, shares: Floats) -> Floats:
         """By group, how far off an average may be for the rows that it sets where there are none.
@@ -175,7 +176,7 @@ def read_scenarios(at: Any, block: Block, frame: pd.DataFrame) -> dict[str, Scen
         label, changed = ", ".join(f"{k}={v}" for k, v in setting.items()), frame.assign(**setting)
         scenarios[label] = Scenario(changed, block.encode(changed)[0])
         if np.isnan(scenarios[label].rows).any():
-            raise ValueError(f"At {label}, a term is missing in some rows, so it has no average.")
+            raise ValueError(f"With {label}, some term has a missing value, and so no average.")
     return scenarios
 
 

@@ -87,7 +87,9 @@ class Options:
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
         if self.n_jobs == 0:
-            raise ValueError("n_jobs must be a number of cores, or -1 for all of them, not 0.")
+            raise ValueError(
+                "n_jobs must be a number of cores, or -1 for all that are ours, not 0."
+            )
         if self.nboot > MOST_DRAWS:
             raise ValueError(f"nboot is at most {MOST_DRAWS:,}, not {self.nboot:,}.")
         if self.block_length is not None and self.bootstrap != "block":

@@ -76,7 +76,9 @@ class Plots:
         data
             ``"scatter"``, ``"rug"`` or ``"none"``. By default, a scatter if there is one term.
         """
-        return plots.draw_panels(make_panels(self, kind, terms, options), ax)
+        fit: Any = self
+        with parallel.working(n_jobs=fit.options.n_jobs, progress=fit.options.progress):
+            return plots.draw_panels(make_panels(self, kind, terms, options), ax)
 
     def plot_data(
         self, kind: str = "fit", terms: str | Sequence[str] | None = None,

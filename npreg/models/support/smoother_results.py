@@ -119,6 +119,13 @@ class SmootherResults(RegressionResults, CoefficientResults, KernelResults):
     def df_resid(self) -> float:
         return self.nobs - self.df_model
 
+    @property
+    def rsquared_adj(self) -> float:
+        """1 − (1 − R²)(n − 1)/(n − df)."""
+        if not self.df_resid > 0:
+            return np.nan
+        return 1 - (1 - self.rsquared) * (self.nobs - 1) / self.df_resid
+
     @computes
     def smoother_weights(self, new: Any) -> pd.DataFrame:
         """The weights l_j in m̂(x) = Σ l_j·y_j: a row per row of `new`, a column per sample row."""
@@ -219,7 +226,9 @@ class SmootherResults(RegressionResults, CoefficientResults, KernelResults):
 
     @cached_property
     def _absorbed(self) -> list[str]:
-        return absorbed_by_factors(self.dataset) if self.dataset.parts else []
+        """The numbers that other regressors determine, and that so have no effect of their own."""
+        dataset = self.dataset
+        return [*aliased_numbers(dataset), *absorbed_by_factors(dataset)] if dataset.parts else []
 
     @cached_property
     def _averaging(self) -> Averaging:
@@ -322,7 +331,4 @@ class SmootherResults(RegressionResults, CoefficientResults, KernelResults):
                 "At many rows the neighbours vary too little for every local coefficient, and "
                 "some of those were moved toward 0."
             )
-        unchecked = not self.options.guards and self.dataset.parts
-        if unchecked and (aliased := aliased_numbers(self.dataset)):
-            doubts.append(f"{aliased} are collinear, so their separate effects mean nothing.")
         return doubts
