@@ -21,7 +21,7 @@ class Sample:
     also all who share its label in any of `hold_outs`. The guards fill in the rest, by axis:
 
     - `steps`: the width of the hole that is left when an outcome's tied values are held out;
-    - `least_widths`: the narrowest kernel that can be judged when a regressor's groups are held out;
+    - `least_widths`: the narrowest kernel that holding out a regressor's groups can judge;
     - `atoms`: the values at which an outcome's distribution function steps.
     """
 

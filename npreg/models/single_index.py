@@ -246,7 +246,7 @@ class SingleIndexResults(SemiparametricResults):
 
     @property
     def _needs_overlap(self) -> bool:
-        return False
+        return bool(self.smoother.unidentified.any())
 
     @cached_property
     def _slope_kernels(self) -> dict[int, Axis]:

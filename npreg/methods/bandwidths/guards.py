@@ -69,6 +69,7 @@ class BandwidthSearch:
             values = optimum.values.copy()
             for k in widened:
                 dimension = self.dimensions[k]
+                assert isinstance(dimension, Continuous)
                 scale = len(dimension.column) ** (-1 / rate(self.dimensions))
                 wide = min(dimension.start(multiple * scale), dimension.limits()[1])
                 values[k] = max(values[k], wide)

@@ -33,7 +33,8 @@ from npreg.methods.semiparametric.linear_part import (
 from npreg.methods.standardise import standardise
 
 _SLOPE = 0
-_LEAST_LEFT = 1e-6  # of a column's variance
+_LEAST_INVOLVED = 0.01  # of a direction's length
+_LEAST_LEFT = 1e-4  # of a column's variance; less rests on the few rows at the edge of a group
 
 
 @dataclass(eq=False)
@@ -125,14 +126,20 @@ class SingleIndex:
     def _steady_local(self) -> tuple[Floats, Floats]:
         return self._at_sample(self._steady_link)
 
+    @cached_property
+    def _directions(self) -> tuple[Floats, Bools]:
+        """Orthogonal directions in which β can move, and which of them change the fit."""
+        left = self._local[1]
+        variances, axes = np.linalg.eigh(left.T @ left / len(left))
+        return axes, variances >= _LEAST_LEFT
+
     @property
     def unidentified(self) -> Bools:
         """Coefficients whose column the index all but fixes, so that moving them changes no fit."""
-        left = self._local[1]
-        variances, axes = np.linalg.eigh(left.T @ left / len(left))
-        moves = self._matrix[:, 1:].std(axis=0)[:, None] * self._free[2] @ axes
+        axes, identified = self._directions
+        moves = self._matrix[:, 1:].std(axis=0)[:, None] * self._free[2] @ axes[:, ~identified]
         moves /= np.maximum(np.linalg.norm(moves, axis=0), 1e-300)
-        return np.append(False, np.linalg.norm(moves[:, variances < _LEAST_LEFT], axis=1) > 0.01)
+        return np.append(False, np.linalg.norm(moves, axis=1) > _LEAST_INVOLVED)
 
     @cached_property
     def _bread(self) -> Floats:
@@ -150,11 +157,14 @@ class SingleIndex:
         the curvature takes one of its two slopes from a smoother fit.
         """
         (values, unexplained), (fitted, steady) = self._local, self._steady_local[0].T
+        # The other directions have no finite variance, and would pass that on to every effect.
+        axes = self._directions[0][:, self._directions[1]]
+        unexplained = unexplained @ axes
         scores = values[:, 1:] * unexplained * self.sample.weights[:, None]
         if self.method == "kleinspady":
             scores /= np.maximum(fitted * (1 - fitted), 1 / len(fitted))[:, None]
         curvature = scores.T @ (steady[:, None] * unexplained)
-        return scores @ np.linalg.pinv(curvature, hermitian=True)
+        return scores @ np.linalg.pinv(curvature, hermitian=True) @ axes.T
 
     @property
     def coefficients(self) -> Floats:
