@@ -28,8 +28,13 @@ class Resampler:
     seed: int = 0
     block_length: int | None = None
 
+    @property
+    def most_rows(self) -> int:
+        """The most rows for which this many draws of multipliers may be held."""
+        return _MOST_SIGNS // self.draws
+
     def check_size(self, sample: Sample) -> None:
-        if len(sample) * self.draws > _MOST_SIGNS:
+        if len(sample) > self.most_rows:
             raise TooMuchWork(
                 f"nboot={self.draws:,} on {len(sample):,} rows is past the limit of "
                 f"{_MOST_SIGNS:,} wild multipliers. Lower nboot to {_MOST_SIGNS // len(sample):,}."
@@ -84,12 +89,20 @@ def draw_covariance(draws: Floats) -> Floats:
 
 def sampling_units(sample: Sample) -> Ints:
     """A number for each row, or each cluster, that does not depend on the order of the rows."""
-    ranks = np.argsort(np.lexsort((sample.weights, sample.twins)))
+    order = np.lexsort((sample.weights, sample.twins))
     if sample.clusters is None:
-        return ranks
-    first = np.full(sample.clusters.max() + 1, len(ranks))
-    np.minimum.at(first, sample.clusters, ranks)
-    return np.unique(first[sample.clusters], return_inverse=True)[1]
+        return np.argsort(order)
+    differs = (np.diff(sample.twins[order]) != 0) | (np.diff(sample.weights[order]) != 0)
+    ranks = np.append(0, np.cumsum(differs))  # of the sorted rows; equal rows share one
+    clusters = np.unique(sample.clusters, return_inverse=True)[1]
+    least = np.full(clusters.max() + 1, len(ranks))
+    np.minimum.at(least, clusters[order], ranks)
+    # On discrete data many clusters share their least row. A checksum of all their rows tells
+    # them apart, unless they are equal throughout and so interchangeable.
+    codes = np.random.default_rng(0).integers(2**63, size=ranks[-1] + 1, dtype=np.uint64)
+    checksums = np.zeros(len(least), np.uint64)
+    np.add.at(checksums, clusters[order], codes[ranks])
+    return np.argsort(np.lexsort((checksums, least)))[clusters]
 
 
 def p_value(statistic: Floats | float, draws: Floats) -> Floats:

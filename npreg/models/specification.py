@@ -1,15 +1,19 @@
 """The test of a fitted statsmodels regression against a kernel alternative."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from npreg.common import Floats, Ints, reject_unknown
-from npreg.data import aligned, as_frame
+from npreg.data import aligned, as_frame, build_dataset
+from npreg.data.formulas import parse_formula
 from npreg.engine import parallel
+from npreg.engine.sums import TooMuchWork
 from npreg.methods.bandwidths.dimensions import product_kernel, rate
 from npreg.methods.regression.specification import checked_seconds, statistics, wild_p_value
+from npreg.models.parametric import ParametricFit, read_fit
 from npreg.models.regression import KernelRegressionResults, npreg
 from npreg.models.support.options import Options
 from npreg.results.hypothesis import HypothesisTest
@@ -36,13 +40,15 @@ def npcmstest(
     Parameters
     ----------
     fit
-        The results of statsmodels' OLS, WLS or GLM.
+        The results of `fit` or `fit_constrained` on statsmodels' OLS, WLS or GLM. Frequency
+        weights and binomial counts are read as the repeated rows that they stand for.
     formula
         The same response, and the variables that the mean may depend on: ``"y ~ x + z"``.
     data
         The table that `fit` was given. Only the rows that it used are read.
     weights, cluster
         As for `npreg`. By default, the weights of `fit` and the groups of its covariance.
+        A fit with ``cov_type="HAC"`` or ``"hac-groupsum"`` needs spans of time as `cluster`.
     nboot, seed
         The number of draws, and their seed.
     **options
@@ -60,39 +66,48 @@ def npcmstest(
     own = ("weights", "cluster", "nboot", "seed")
     reject_unknown("npcmstest", options, (*own, *_KERNELS, *_SEARCH))
     resampler = Options(nboot=nboot, seed=seed).resampler
-    residuals, jacobian, prior, precision = _linearised(fit)
-    table = as_frame(data)
-    rows = _rows_used(fit.model, table)
-    if weights is None and np.ptp(prior):
-        weights = prior
-    elif weights is not None:
-        weights = aligned(weights, table, "weights").iloc[rows]
-    cluster = _groups(fit) if cluster is None else aligned(cluster, table, "cluster").iloc[rows]
+    parametric, table = read_fit(fit), as_frame(data)
+    positions = parametric.positions(table)
+    _check_size(parametric, resampler.most_rows)
+    rows, response = parametric.observations()
+
+    if weights is not None:
+        weights = aligned(weights, table, "weights").iloc[positions[rows]]
+    elif np.ptp(parametric.weights):
+        weights = parametric.weights[rows]
+    if cluster is not None:
+        cluster = aligned(cluster, table, "cluster").iloc[positions[rows]]
+    elif (groups := parametric.clusters()) is not None:
+        cluster = groups[rows]
+    observed = table.iloc[positions[rows]]
+    if parametric.has_counts:
+        formula, observed = _with_response(formula, observed, parametric, rows, response)
 
     def regression(**chosen: Any) -> KernelRegressionResults:
         design = {"weights": weights, "cluster": cluster, "missing": "raise", "seed": seed}
-        return npreg(formula, table.iloc[rows], **design, **chosen)
+        kernel_fit = npreg(formula, observed, **design, **chosen)
+        _check_response(kernel_fit, response)
+        return kernel_fit
 
     if options.get("bws") is None:  # refuse before the search what would be refused after it
         trial = regression(**options | {"bwmethod": "normal-reference"})
-        _check_response(trial, fit.model.endog)
-        resampler.check_size(trial.sample)
         dimensions = trial.problem.dimensions
         start = [each.start(trial.nobs ** (-1 / rate(dimensions))) for each in dimensions]
         checked_seconds(trial.sample, [product_kernel(dimensions, np.array(start))] * 2, nboot)
     kernel_fit = regression(**options)
-    _check_response(kernel_fit, fit.model.endog)
     sample, kernels, kept = kernel_fit.sample, [kernel_fit.kernel], kernel_fit.dataset.kept
-    if np.abs(residuals).max() <= 1e-12 * np.abs(fit.model.endog).max():
-        raise ValueError("fit is exact, so it has no residuals to test.")
+    model = parametric.linearised(rows[kept], response[kept])
+    # Rows that are equal in the formula's variables may differ in the model's. With those as
+    # well, a row gets the same signs wherever it stands in the table.
+    told_apart = replace(sample, y=np.column_stack([sample.y, parametric.inputs()[rows[kept]]]))
+    signs = resampler.multipliers(told_apart)
     # The search favours bandwidths at which the errors happen to look like a pattern. Judged at
     # those alone, a correct model would be rejected 9% of the time at the 5% level.
     if searched := kernel_fit.choice.method in kernel_fit.problem.criteria:
         kernels.append(product_kernel(kernel_fit.problem.dimensions, kernel_fit.choice.values / 2))
     with parallel.working(n_jobs=kernel_fit.options.n_jobs, progress=kernel_fit.options.progress):
-        parts = residuals[kept], jacobian[kept], precision[kept]
-        pvalue = wild_p_value(sample, kernels, *parts, resampler)
-        statistic = float(statistics(sample, kernels[0], residuals[kept, None])[0])
+        pvalue = wild_p_value(sample, kernels, model, signs)
+        statistic = float(statistics(sample, kernels[0], model.residuals[:, None])[0])
     if np.isnan(statistic):
         raise ValueError("No two rows are within the kernel's reach of each other. Widen bws.")
 
@@ -115,54 +130,55 @@ def npcmstest(
     )
 
 
-def _linearised(fit: Any) -> tuple[Floats, Floats, Floats, Floats]:
-    """A model's residuals, ∂mean/∂β, its own weights, and the weights of its scoring step."""
-    from statsmodels.genmod.generalized_linear_model import GLM
-    from statsmodels.regression.linear_model import OLS, WLS
-
-    model = getattr(fit, "model", None)
-    if model is None or type(model) not in (OLS, WLS, GLM):
-        raise TypeError(
-            "npcmstest takes the results of statsmodels' OLS, WLS or GLM, as from smf.ols(...)"
-            f".fit(), not {type(model or fit).__name__}. For a logit, probit or Poisson model, "
-            "use smf.glm with that family."
-        )
-    mean, ones = np.asarray(fit.fittedvalues, dtype=float), np.ones(len(model.endog))
-    if isinstance(model, WLS):
-        return model.endog - mean, model.exog, ones * model.weights, ones * model.weights
-    family, prior = model.family, ones * model.iweights * model.n_trials
-    jacobian = model.exog / family.link.deriv(mean)[:, None]
-    return model.endog - mean, jacobian, prior, prior / family.variance(mean)
-
-
-def _rows_used(model: Any, table: pd.DataFrame) -> Ints:
-    """The positions in the table of the model's rows."""
-    labels, dropped = model.data.row_labels, getattr(model.data, "missing_row_idx", [])
-    if labels is not None and table.index.is_unique and labels.isin(table.index).all():
-        return table.index.get_indexer(labels)
-    if len(table) == len(model.endog):
-        return np.arange(len(table))
-    if len(table) == len(model.endog) + len(dropped):
-        return np.delete(np.arange(len(table)), dropped)
-    raise ValueError(
-        f"fit has {len(model.endog):,} rows, which are not among the {len(table):,} of data. "
-        "Pass the table that it was fitted to."
+def _check_size(parametric: ParametricFit, most_rows: int) -> None:
+    """Refuse too many observations before their rows are written out."""
+    if parametric.nobs <= most_rows:
+        return
+    advice = "Lower nboot"
+    if parametric.trials is not None:
+        advice += ", or fit with cov_type='HC0' to count each row of trials as one observation"
+    raise TooMuchWork(
+        f"fit stands for {parametric.nobs:,} observations, and the limit with this many draws is "
+        f"{most_rows:,}. {advice}."
     )
 
 
-def _groups(fit: Any) -> Any:
-    if getattr(fit, "cov_type", None) != "cluster":
-        return None
-    groups = np.squeeze(fit.cov_kwds["groups"])
-    if groups.ndim > 1:
-        raise ValueError("fit is clustered in two ways, and npcmstest takes one. Give cluster=.")
-    return groups
+def _with_response(
+    formula: str, observed: pd.DataFrame, parametric: ParametricFit, rows: Ints, response: Floats
+) -> tuple[str, pd.DataFrame]:
+    """For binomial counts, a formula and a table whose response is that of each observation.
+
+    The formula given may have the successes and failures on its left, or the share of successes.
+    """
+    given = build_dataset(formula, observed, response="several", missing="raise").response.values
+    if given.shape[1] == 1 and parametric.trials is None:
+        return formula, observed
+    shares = given[:, 0] if given.shape[1] == 1 else given[:, 0] / given.sum(axis=1)
+    if not _same_response(shares, parametric.response[rows]):
+        raise ValueError(
+            f"The response of {formula!r} in data differs from the response of fit. Write "
+            "'successes + failures ~ ...', and use the table that the model was fitted to."
+        )
+    names = tuple(name for name in observed.columns if isinstance(name, str))
+    left, right = (
+        {column for variable in part.variables for column in variable.columns}
+        for part in parse_formula(formula, names, (), False)
+    )
+    name = "success"
+    while name in names:
+        name += "_"
+    # The counts must go, or a dot in the formula would take them for regressors.
+    table = observed.drop(columns=list(left - right)).assign(**{name: response})
+    return f"{name} ~ {formula.partition('~')[2]}", table
 
 
-def _check_response(kernel_fit: KernelRegressionResults, endog: Floats) -> None:
-    ours, theirs = kernel_fit.sample.y[:, -1], endog[kernel_fit.dataset.kept]
+def _same_response(ours: Floats, theirs: Floats) -> bool:
     # For a text response, statsmodels' binomial family codes the first level as 1.
-    if not any(np.allclose(each, theirs, 0, 1e-6 * np.ptp(theirs)) for each in (ours, 1 - ours)):
+    return any(np.allclose(each, theirs, 0, 1e-6 * np.ptp(theirs)) for each in (ours, 1 - ours))
+
+
+def _check_response(kernel_fit: KernelRegressionResults, response: Floats) -> None:
+    if not _same_response(kernel_fit.sample.y[:, -1], response[kernel_fit.dataset.kept]):
         raise ValueError(
             f"{kernel_fit.response_name!r} in data differs from the response of fit. Use the same "
             "response, and the table that the model was fitted to."

@@ -1,7 +1,8 @@
 """The test that a parametric mean is correct (Zheng 1996; Hsiao, Li and Racine 2007)."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,11 +10,44 @@ from npreg.common import Floats
 from npreg.engine import parallel
 from npreg.engine.axes import Kernel, plain_terms
 from npreg.engine.sums import MOST_SECONDS, Sums, TooMuchWork, estimate_seconds
-from npreg.methods.resampling import Resampler, p_value
+from npreg.methods.resampling import p_value
 from npreg.methods.sample import Sample
 
 _BLOCK_NUMBERS = 2**23
 _MOST_COLUMNS = 50
+_COLLINEAR = 1e-10  # a singular value this far below the largest is rounding error
+
+
+@dataclass(frozen=True, eq=False)
+class Linearised:
+    """A fitted model's residuals, its ∂mean/∂β, and the weights of its estimating equations.
+
+    A refit is one scoring step: the regression of the new errors on ∂mean/∂β, weighted by
+    `precision`. That is exact for least squares, and needs no response that the family forbids.
+    """
+
+    residuals: Floats
+    jacobian: Floats
+    precision: Floats
+
+    @cached_property
+    def basis(self) -> Floats:
+        """Columns that span those of the Jacobian, and are orthonormal under `precision`."""
+        weighted = np.sqrt(self.precision)[:, None] * self.jacobian
+        units = np.maximum(np.abs(weighted).max(axis=0), 1e-300)
+        _, sizes, directions = np.linalg.svd(weighted / units, full_matrices=False)
+        free = sizes > _COLLINEAR * sizes.max(initial=0.0)
+        return (self.jacobian / units) @ (directions[free].T / sizes[free])
+
+    def refitted(self, errors: Floats) -> Floats:
+        """The residuals that each column of errors would leave."""
+        return errors - self.basis @ (self.basis.T @ (self.precision[:, None] * errors))
+
+    def step_length(self, nobs: int) -> float:
+        """How far one more step would move a fit to `nobs` observations, in standard errors."""
+        scores = self.precision * self.residuals
+        variance = scores @ self.residuals / nobs
+        return float(np.linalg.norm(self.basis.T @ scores) / np.sqrt(variance))
 
 
 def statistics(sample: Sample, kernel: Kernel, residuals: Floats) -> Floats:
@@ -43,36 +77,30 @@ def checked_seconds(sample: Sample, kernels: Sequence[Kernel], draws: int) -> fl
 
 
 def wild_p_value(
-    sample: Sample, kernels: Sequence[Kernel], residuals: Floats, jacobian: Floats,
-    precision: Floats, resampler: Resampler,
-) -> float:  # fmt: skip
-    """The p-value of the largest statistic among kernels, from random signs and a refit.
-
-    The refit is one scoring step: the regression of the new errors on ∂mean/∂β, weighted by
-    `precision`. That is exact for least squares, and needs no response that the family forbids.
-    """
-    seconds, width = checked_seconds(sample, kernels, resampler.draws), _block_width(sample)
-    root = np.sqrt(precision)[:, None]
-    scaled = root * jacobian
-    basis, sizes, _ = np.linalg.svd(scaled / np.maximum(abs(scaled).max(axis=0), 1e-300), False)
-    basis, signs = basis[:, sizes > 1e-10 * sizes[0]], resampler.multipliers(sample)
-    work = partial(_refitted, sample, kernels, residuals, basis * root, basis / root)
-    tasks = [partial(work, signs[:, k : k + width]) for k in range(0, resampler.draws, width)]
+    sample: Sample, kernels: Sequence[Kernel], model: Linearised, signs: np.ndarray
+) -> float:
+    """The p-value of the largest statistic among kernels, with a refit for each column of signs."""
+    count = signs.shape[1]
+    seconds, width = checked_seconds(sample, kernels, count), _block_width(sample)
+    work = partial(_draws, sample, kernels, model)
+    tasks = [partial(work, signs[:, k : k + width]) for k in range(0, count, width)]
     with parallel.working(rough=True):
         draws = np.concatenate(list(parallel.run(tasks, seconds, "Bootstrap")))
-    return float(p_value(_largest(sample, kernels, residuals[:, None])[0], draws))
+    statistic = _largest(sample, kernels, model.residuals[:, None])[0]
+    # With few clusters, some draws give all one sign. They repeat the data, and must count as
+    # ties whichever way they were rounded.
+    draws[signs.min(axis=0) == signs.max(axis=0)] = statistic
+    return float(p_value(statistic, draws))
 
 
 def _largest(sample: Sample, kernels: Sequence[Kernel], residuals: Floats) -> Floats:
     return np.fmax.reduce([statistics(sample, kernel, residuals) for kernel in kernels])
 
 
-def _refitted(
-    sample: Sample, kernels: Sequence[Kernel], residuals: Floats, left: Floats, right: Floats,
-    signs: np.ndarray,
-) -> Floats:  # fmt: skip
-    errors = signs * residuals[:, None]
-    return _largest(sample, kernels, errors - right @ (left.T @ errors))
+def _draws(
+    sample: Sample, kernels: Sequence[Kernel], model: Linearised, signs: np.ndarray
+) -> Floats:
+    return _largest(sample, kernels, model.refitted(signs * model.residuals[:, None]))
 
 
 def _block_width(sample: Sample) -> int:
