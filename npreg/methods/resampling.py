@@ -105,6 +105,14 @@ def sampling_units(sample: Sample) -> Ints:
     return np.argsort(np.lexsort((checksums, least)))[clusters]
 
 
+def subsample(sample: Sample, size: int) -> Ints:
+    """At most `size` rows, whose choice and order do not depend on the order of the table."""
+    rows = np.lexsort((sampling_units(sample), sample.weights, sample.twins))
+    if size >= len(rows):
+        return rows
+    return rows[np.random.default_rng(0).choice(len(rows), size, replace=False)]
+
+
 def p_value(statistic: Floats | float, draws: Floats) -> Floats:
     """(1 + the number of draws at least as large)/(1 + draws), which is never 0."""
     return (1 + (draws >= statistic).sum(axis=0)) / (1 + len(draws))

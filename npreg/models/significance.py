@@ -28,6 +28,10 @@ def npsigtest(
     `fit.gradients` and s its standard error under the null. The p-value is from a wild
     bootstrap around the fit without the term, with the fit's weights and clusters.
 
+    Unequal weights may depend on the errors, and would then make the test reject too often. So
+    g is the same gradient estimated from the pseudo-response m₀ + (w/v)·(y − m₀) with weights
+    v, where m₀ is the fit without the term and v a kernel regression of w on the regressors.
+
     Parameters
     ----------
     fit
@@ -37,7 +41,8 @@ def npsigtest(
     joint
         Test them together, by the mean of their statistics, instead of one by one.
     pivot
-        If False, the statistic is the mean of g², which equals np's with ``pivot=FALSE``.
+        If False, the statistic is the mean of the squares of `fit.gradients`, with or without
+        weights. It equals np's with ``pivot=FALSE``.
     nboot, seed
         The number of draws, and their seed.
 
@@ -78,6 +83,8 @@ def npsigtest(
         ("Draws", nboot),
     ]
     notes = ["Bandwidths are held at the fit's in every draw."]
+    if test.uses_pseudo_response:
+        notes.append("Gradients are of a pseudo-response, since weights may depend on the errors.")
     if rows < fit.nobs:
         notes.append(f"Gradients use all rows, and are averaged over a sample of {rows:,}.")
     return HypothesisTest(

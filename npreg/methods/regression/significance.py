@@ -1,7 +1,8 @@
 """The test that regressors are irrelevant (Racine 1997; Racine, Hart and Li 2006).
 
 The statistic is the mean squared gradient. A gradient is Σ l_j·y_j, so its weights l times a
-matrix of responses give all the wild draws at once.
+matrix of responses give all the wild draws at once. That holds l fixed, so under unequal weights
+the studentised test smooths a pseudo-response, for which l depends on the regressors alone.
 """
 
 from collections.abc import Sequence
@@ -19,14 +20,17 @@ from npreg.methods.bandwidths.dimensions import Dimension
 from npreg.methods.regression.correction import corrected_smoother
 from npreg.methods.regression.effects import gradient_query
 from npreg.methods.regression.local import Column
+from npreg.methods.regression.pseudo_response import expected_weights, with_pseudo_response
 from npreg.methods.regression.sandwich import Query, Sandwich
 from npreg.methods.regression.smoother import LocalSmoother
-from npreg.methods.resampling import Resampler, p_value
+from npreg.methods.resampling import Resampler, p_value, subsample
+from npreg.methods.sample import Sample
 
 _ALL_PAIRS = 1e8  # past this, the mean is taken over a subsample of the rows
 _LEAST_TARGETS = 500
 _SECONDS_PER_PAIR, _SECONDS_PER_DRAW = 1e-8, 5e-11
 _TASK_NUMBERS = 2**22
+_INTERPOLATED = 1e-7  # a leverage this near 1 leaves only rounding error in the residual
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,7 @@ class Significance:
         """The distinct rows that the mean runs over, their shares, and how many rows that is."""
         sample = self.smoother.sample
         labels, most = sample.x.labels, max(int(_ALL_PAIRS / len(sample)), _LEAST_TARGETS)
-        rows = np.argsort(labels, kind="stable")
-        if labels.max() >= most:
-            rows = rows[np.random.default_rng(0).choice(len(rows), most, replace=False)]
+        rows = subsample(sample, most) if labels.max() >= most else np.arange(len(sample))
         _, first, places = np.unique(labels[rows], return_index=True, return_inverse=True)
         shares = np.bincount(places, sample.weights[rows])
         return sample.x.rows[rows[first]], shares / shares.sum(), len(rows)
@@ -61,23 +63,42 @@ class Significance:
                 f"This test would take about {seconds:,.0f} core-seconds; the limit is "
                 f"{MOST_SECONDS:.0f}. Test fewer terms at a time, or lower nboot."
             )
-        signs = resampler.multipliers(sample)
-        tasks = [partial(self._test, axes, rows, shares, signs) for axes in tests]
+        signs, expected = resampler.multipliers(sample), None
+        if self.uses_pseudo_response:
+            expected = expected_weights(sample, self.dimensions)
+        tasks = [partial(self._test, axes, rows, shares, signs, expected) for axes in tests]
         return np.array(list(parallel.run(tasks, seconds, "Significance"))).T, count
 
+    @property
+    def uses_pseudo_response(self) -> bool:
+        """Whether weights vary, and the statistic need not be that of the fit's own gradients."""
+        return self.pivot and bool(np.ptp(self.smoother.sample.weights))
+
     def _test(
-        self, axes: Sequence[int], rows: Floats, shares: Floats, signs: np.ndarray
+        self,
+        axes: Sequence[int],
+        rows: Floats,
+        shares: Floats,
+        signs: np.ndarray,
+        expected: Floats | None,
     ) -> tuple[float, float]:
-        null, found = self._restricted(axes), np.zeros(1 + signs.shape[1])
+        smoother = self.smoother
+        restricted = self._restricted(smoother.sample, axes)
+        if expected is None:
+            null = restricted.fitted, restricted.residuals
+        else:
+            pseudo = with_pseudo_response(smoother.sample, restricted.fitted, expected)
+            smoother, restricted = smoother.refit(pseudo), self._restricted(pseudo, axes)
+            null = restricted.fitted, _left_out_residuals(restricted)
+        found = np.zeros(1 + signs.shape[1])
         for axis in axes:
-            if not _is_flat(self.smoother.kernel[axis]):
+            if not _is_flat(smoother.kernel[axis]):
                 query = gradient_query(rows, axis, self.kinds[axis])
-                found += self._mean_squares(query, shares, null, signs) / len(axes)
+                found += self._mean_squares(smoother, query, shares, null, signs) / len(axes)
         return found[0], float(p_value(found[0], found[1:]))
 
-    def _restricted(self, axes: Sequence[int]) -> tuple[Floats, Floats]:
-        """The bias-corrected fit without these axes, and its rescaled residuals."""
-        sample = self.smoother.sample
+    def _restricted(self, sample: Sample, axes: Sequence[int]) -> Sandwich:
+        """The bias-corrected fit without these axes."""
         kept = [k for k in range(len(self.dimensions)) if k not in axes]
         if kept:
             x = Points(sample.x.rows[:, kept], [sample.x.continuous[k] for k in kept])
@@ -89,14 +110,18 @@ class Significance:
         else:
             nothing = replace(sample, x=Points(np.zeros((len(sample), 1)), [False]))
             smoother = LocalSmoother(nothing, [Table(np.eye(1), np.eye(1))], (Column(),))
-        sandwich = Sandwich(smoother)
-        return sandwich.fitted, sandwich.residuals
+        return Sandwich(smoother)
 
     def _mean_squares(
-        self, query: Query, shares: Floats, null: tuple[Floats, Floats], signs: np.ndarray
+        self,
+        smoother: LocalSmoother,
+        query: Query,
+        shares: Floats,
+        null: tuple[Floats, Floats],
+        signs: np.ndarray,
     ) -> Floats:
         """The mean squared gradient of the data, then of each draw."""
-        sandwich, (fitted, residuals) = Sandwich(self.smoother), null
+        sandwich, (fitted, residuals) = Sandwich(smoother), null
         means = np.column_stack([sandwich.sample.y[:, -1], fitted]) - fitted.mean()
         if query.baseline is not None:  # a row at the first level has no contrast
             moved = (query.rows != query.baseline).any(axis=1)
@@ -118,6 +143,20 @@ class Significance:
             draws += centres[1]
             total += np.append(centres[0] ** 2 @ share, np.square(draws, out=draws) @ share)
         return total
+
+
+def _left_out_residuals(null: Sandwich) -> Floats:
+    """Each row's error when it is left out of the null fit, as in HC3.
+
+    The draws treat the residuals' sizes as known. A heavily weighted row pulls the fit toward
+    itself, and the usual rescaling makes up for that only on average, so the test would reject
+    too often. Clusters keep the sandwich's residuals, which restore their shared errors.
+    """
+    if null.sample.clusters is not None:
+        return null.residuals
+    left = 1 - null.leverage
+    held_out = (null.sample.y[:, -1] - null.fitted) / np.maximum(left, _INTERPOLATED)
+    return np.where(left > _INTERPOLATED, held_out, null.residuals)
 
 
 def _is_flat(axis: object) -> bool:
