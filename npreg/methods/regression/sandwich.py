@@ -32,7 +32,7 @@ _DENSE_PAIRS = 3e8  # up to here, the weights themselves give exact degrees of f
 _SECONDS_PER_PAIR = 1e-8
 _LEAST_LEFT = 1e-7  # of an error's variance in its residual; kernel sums are good to 1e-8
 _ROUNDING = 1e-12
-_TYPICAL_DF = 0.7  # times 1/Σ l²: Satterthwaite's value for the corrected fit's Gaussian weights
+_REFERENCE_ROWS = 15  # their exact degrees of freedom give the kernel's factor on the rough ones
 _FEW_DF, _PATIENCE = 40, 20  # so few are worth this many times the dense pairs
 _AMPLE_DF = 200  # were the true number a quarter of this, an interval would be 2% wider
 
@@ -242,12 +242,23 @@ class Sandwich:
             return self._exactly(query)
         variance, df = quick
         if for_interval:
+            df = np.maximum(df * self._df_factor(query.output), 1.0)
             # Only few degrees of freedom move an interval, so the fewest are made exact.
             few = min(np.count_nonzero(df < _FEW_DF), _PATIENCE * affordable)
             wanted = min(max(few, affordable), np.count_nonzero(df < _AMPLE_DF))
             fewest = np.sort(np.argsort(df, kind="stable")[:wanted])
             df[fewest] = self._exactly(query.take(fewest))[1]
         return variance, df
+
+    def _df_factor(self, output: int) -> float:
+        """Exact degrees of freedom over rough ones, at rows that no query has a say in."""
+        x = self.sample.x
+        places = (np.arange(_REFERENCE_ROWS) + 0.5) * len(self.sample) / _REFERENCE_ROWS
+        reference = Query(x.rows[x.order[places.astype(np.int64)]], output)
+        moments, exact = self._from_moments(reference, True), self._exactly(reference)[1]
+        assert moments is not None
+        ratios = (exact / moments[1])[(exact > 1) & np.isfinite(moments[1])]
+        return float(np.median(ratios)) if len(ratios) else 1.0
 
     def _exactly(self, query: Query) -> tuple[Floats, Floats]:
         seconds = len(query.rows) * len(self.sample) * _SECONDS_PER_PAIR * len(query.parts())
@@ -297,7 +308,7 @@ class Sandwich:
         return float(np.clip(products / scale, 0, 1)) if scale else 0.0
 
     def _from_moments(self, query: Query, for_interval: bool) -> tuple[Floats, Floats] | None:
-        """Variances in time linear in the rows, and rough degrees of freedom."""
+        """Variances in time linear in the rows, and degrees of freedom but for a factor."""
         sample, parts = self.sample, []
         kish = sample.effective_size / len(sample)
         powers = () if not for_interval else (0.0,) if kish >= 1 else (-2.0, 0.0, 2.0)
@@ -312,10 +323,10 @@ class Sandwich:
         if not moments:
             return variance, np.full(len(variance), np.inf)
         moments = [np.maximum(each, 1e-150) for each in moments]  # Σ l²·w^power
-        df = _TYPICAL_DF / moments[0]
+        df = 1 / moments[0]
         if kish < 1:  # the two limits of `_from_weights`, with Σ l⁴ taken from the weights nearby
             df *= np.minimum(kish**2, moments[1] / moments[0] * moments[1] / moments[2])
-        return variance, np.maximum(df, 1.0)
+        return variance, df
 
     def covariance(self, query: Query) -> Floats:
         total = np.zeros((len(query.rows), len(query.rows)))
