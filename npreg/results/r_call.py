@@ -28,6 +28,8 @@ CONDITIONAL = ("npcdens", "npconmode", "npcdist", "npqreg")
 _NP_CRITERIA = ("cv.ls", "cv.aic", "cv.ml", "cv.cdf")
 _LONGEST_FORMULA = 500  # characters; np 0.60-20 loses columns of a longer one with two parts
 _R_NUMBER = re.compile(r"\s*[-+]?(0x[\da-fp.+-]+|inf(inity)?|[\d.]+([ed][-+]?\d*)?)\s*", re.I)
+# Where a quantile lies past the last y, np spends all of its default 10,000: seconds for each row.
+_QUANTILE_ITERATIONS = 100
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ class NpCall:
         if self.is_list:
             taus = self.fit_options["tau"]
             names = r_literal([str(tau) for tau in taus])
-            each = f"function(tau) npqreg(bw, tau = tau{more})"
+            each = f"function(tau) npqreg(bw, tau = tau, itmax = {_QUANTILE_ITERATIONS}{more})"
             return f"setNames(lapply({r_literal(taus)}, {each}), {names})"
         return f"{self.estimator}(bw{_arguments(self.fit_options, ', ')}{more})"
 
@@ -156,7 +158,9 @@ def np_call(fit: Any) -> NpCall:
         bws = np.append(list(settings["beta"].values()), bws)
     if estimator == "npplreg":
         bws = np.broadcast_to(bws, (1 + len(sides[1]), len(smoothed)))
-    fit_options = {"tau": settings["tau"]} if estimator == "npqreg" else {}
+    fit_options: dict[str, Any] = {}
+    if estimator == "npqreg":
+        fit_options = {"tau": settings["tau"], "itmax": _QUANTILE_ITERATIONS}
     if estimator == "npscoef":
         fit_options = {"betas": True, "iterate": False}
     options = _np_options(estimator, settings, smoothed)
