@@ -19,7 +19,7 @@ from npreg.models.support.options import Options
 from npreg.results.hypothesis import HypothesisTest
 
 _KERNELS = ("ckertype", "ckerorder", "ukertype", "okertype")
-_SEARCH = ("bws", "bwmethod", "regtype", "nmulti", "n_jobs", "progress")
+_SEARCH = ("bws", "bwmethod", "regtype", "nmulti", "guards", "n_jobs", "progress")
 _SEARCHED = "The p-value is for the larger statistic at these bandwidths and at half of them."
 
 
@@ -90,7 +90,7 @@ def npcmstest(
         return kernel_fit
 
     if options.get("bws") is None:  # refuse before the search what would be refused after it
-        trial = regression(**options | {"bwmethod": "normal-reference"})
+        trial = regression(**options | {"bwmethod": "normal-reference", "nmulti": None})
         dimensions = trial.problem.dimensions
         start = [each.start(trial.nobs ** (-1 / rate(dimensions))) for each in dimensions]
         checked_seconds(trial.sample, [product_kernel(dimensions, np.array(start))] * 2, nboot)
