@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
+from scipy.signal import lfilter
 from statsmodels.genmod.families import Binomial
 
 import npreg as package
@@ -55,6 +56,32 @@ def weighted(rng, n, mean):
     data = plain(rng, 8 * n, mean)
     chance = 0.1 + 0.45 * (data.y > mean(data)) + 0.45 * (data.u > 0)
     return data.assign(w=1 / chance)[rng.random(8 * n) < chance].iloc[:n]
+
+
+def oversampled(rng, n, mean):
+    """Rows with a positive error are five times as likely to be drawn."""
+    data = plain(rng, 8 * n, mean)
+    chance = np.where(data.y > mean(data), 1.0, 0.2)
+    return data.assign(w=1 / chance)[rng.random(8 * n) < chance].iloc[:n]
+
+
+def stratified(rng, n, mean):
+    """Rows at one level of g are four times as likely to be drawn."""
+    data = plain(rng, 8 * n, mean)
+    chance = np.where(data.g == "b", 1.0, 0.25)
+    return data.assign(w=1 / chance)[rng.random(8 * n) < chance].iloc[:n]
+
+
+def serial(length):
+    """Series of this length, one after another. v and the error are AR(1) with coefficient 0.7."""
+
+    def draw(rng, n, mean):
+        shocks = rng.normal(size=(2, n // length, 50 + length))  # 50 periods to forget the start
+        v, error = lfilter([np.sqrt(1 - 0.7**2)], [1, -0.7], shocks)[..., 50:].reshape(2, n)
+        data = regressors(rng, n).assign(v=0.7 * v, unit=np.arange(n) // length)
+        return data.assign(y=mean(data) + 0.5 * error, span=np.arange(n) // 20)
+
+    return draw
 
 
 def unrelated_weights(rng, n, mean):
@@ -111,6 +138,7 @@ def curved(d):
     return np.sin(2 * d.v) + 0.3 * (d.g == "b")
 
 
+WEIGHTS = {"weights": "w"}
 SCHOOLS = {"cluster": "school"}
 DESIGNS = [
     Design("one regressor", 200, "u", wave),
@@ -118,8 +146,8 @@ DESIGNS = [
     Design("linear term, irrelevant factor", 500, "u + v + g + noise", mixed),
     Design("skewed, integer, 0/1", 500, "skewed + years + dummy", earnings, skewed_errors),
     Design("five regressors", 400, "u + v + t + g + noise", five),
-    Design("informative weights", 500, "u + v + g", mixed, weighted, {"weights": "w"}),
-    Design("unrelated weights", 300, "u + g", wave, unrelated_weights, {"weights": "w"}),
+    Design("informative weights", 500, "u + v + g", mixed, weighted, WEIGHTS),
+    Design("unrelated weights", 300, "u + g", wave, unrelated_weights, WEIGHTS),
     Design("100 clusters", 500, "v + g", curved, clustered(100), SCHOOLS),
     Design("30 clusters", 600, "v + g", curved, clustered(30), SCHOOLS),
 ]
@@ -234,8 +262,13 @@ def specification(name, n, draw, **options):
             model = smf.glm("y ~ v + g", data, family=Binomial())
         else:
             model = smf.wls("y ~ v + g", data, weights=data.get("w", 1.0))
+        covariance = {}
+        if name == "panel HAC":
+            covariance = {"cov_type": "hac-panel", "cov_kwds": {"groups": data.unit, "maxlags": 4}}
+        elif name == "HAC, by spans":
+            covariance = {"cov_type": "HAC", "cov_kwds": {"maxlags": 8}}
         test = package.npcmstest(
-            model.fit(), "y ~ v + g", data, nboot=199, seed=seed, n_jobs=1, **options
+            model.fit(**covariance), "y ~ v + g", data, nboot=199, seed=seed, n_jobs=1, **options
         )
         return test.pvalue
 
@@ -247,7 +280,10 @@ def test_cases():
         (Design("independent term", 200, "u + t", wave), "t"),
         (Design("correlated term", 200, "u + v", wave), "v"),
         (Design("factor", 200, "u + noise", wave), "noise"),
-        (Design("weights", 300, "u + g", wave, weighted, {"weights": "w"}), "g"),
+        (Design("weights", 300, "u + g", wave, weighted, WEIGHTS), "g"),
+        (Design("weights, continuous term", 300, "u + t", wave, weighted, WEIGHTS), "t"),
+        (Design("oversampled errors", 300, "u + g", wave, oversampled, WEIGHTS), "g"),
+        (Design("stratified by the term", 300, "u + g", wave, stratified, WEIGHTS), "g"),
         (Design("50 clusters", 300, "u + v", wave, clustered(50), SCHOOLS), "v"),
     ]
     return [
@@ -256,6 +292,8 @@ def test_cases():
         specification("logit", 300, plain),
         specification("weights", 300, weighted),
         specification("50 clusters", 300, clustered(50), **SCHOOLS),
+        specification("panel HAC", 300, serial(10)),
+        specification("HAC, by spans", 400, serial(400), cluster="span"),
     ]
 
 
