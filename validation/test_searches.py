@@ -75,10 +75,11 @@ def np_search(estimator, name, formula, options, arguments):
 
 def own_search(theirs, data):
     """The same model as a fit from np, with the bandwidths searched for afresh."""
-    options = {**theirs.options.own, "bwmethod": theirs.options.bwmethod}
+    options = {**theirs.options.own, "bwmethod": theirs.bandwidth.method}
     options |= {name: getattr(theirs.options, name) for name in ("bwtype", "ckertype", "okertype")}
     options = {name: value for name, value in options.items() if value is not None}
-    options.pop("beta", None)
+    if options.pop("beta", None) is not None:
+        del options["bwmethod"]  # an index has its own option for the criterion
     return getattr(npreg, theirs.estimator)(theirs.dataset.formula, data, **options)
 
 
@@ -89,6 +90,7 @@ def test_search(case, report):
     label = (estimator, f"{name}: `{formula}`", describe(options))
     at_theirs = from_r(in_r, data)
     ours = own_search(at_theirs, data)
+    assert not [guard.code for guard in ours.bandwidth.guards if guard.doubtful]
     if case in VIGNETTE:
         report.table("The vignette", label, compare(at_theirs))
     if (estimator, name) == ("npreg", "cps71") and case in VIGNETTE:
@@ -131,6 +133,7 @@ def test_seeded_design(design, report):
     recorded = json.loads((RECORDED / "searches.json").read_text())[design.name]["criterion"]
     assert theirs == pytest.approx(recorded, rel=1e-6), "Run validation/run --record."
     fit = getattr(npreg, design.estimator)(design.formula, design.data(), **design.options)
+    assert not fit.bandwidth.guards
     data = f"{design.draw.__name__}, {design.rows} rows: `{design.formula}`"
     label = (design.estimator, data, f"regtype={design.regtype}" if design.regtype else "")
     report.search(label, design.bwmethod, fit.criterion(), theirs)

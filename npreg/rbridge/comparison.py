@@ -31,7 +31,7 @@ _FIELDS = {
 }
 _GRADIENTS = {"npreg": "grad", "npcdens": "congrad", "npcdist": "congrad", "npindex": "grad"}
 _DISTRIBUTIONS = ("npudist", "npcdist", "npqreg")
-_QUANTILE_TOLERANCE = 1e-4  # np finds a quantile by a loose search
+_QUANTILE_TOLERANCE = 1e-6  # np finds a quantile by a search
 
 # A search whose steps have no length, which is np's only way to evaluate a criterion.
 _NO_STEPS = {

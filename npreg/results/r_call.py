@@ -28,8 +28,9 @@ CONDITIONAL = ("npcdens", "npconmode", "npcdist", "npqreg")
 _NP_CRITERIA = ("cv.ls", "cv.aic", "cv.ml", "cv.cdf")
 _LONGEST_FORMULA = 500  # characters; np 0.60-20 loses columns of a longer one with two parts
 _R_NUMBER = re.compile(r"\s*[-+]?(0x[\da-fp.+-]+|inf(inity)?|[\d.]+([ed][-+]?\d*)?)\s*", re.I)
-# Where a quantile lies past the last y, np spends all of its default 10,000: seconds for each row.
-_QUANTILE_ITERATIONS = 100
+# np's random search for a quantile errs by 1e-4 at its default `small`. Where the quantile lies
+# past the last y, it spends all of its default 10,000 iterations: seconds for each row.
+_QUANTILE_SEARCH = {"itmax": 100, "small": 1e-10}
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,8 @@ class NpCall:
         if self.is_list:
             taus = self.fit_options["tau"]
             names = r_literal([str(tau) for tau in taus])
-            each = f"function(tau) npqreg(bw, tau = tau, itmax = {_QUANTILE_ITERATIONS}{more})"
+            search = _arguments(_QUANTILE_SEARCH, ", ")
+            each = f"function(tau) npqreg(bw, tau = tau{search}{more})"
             return f"setNames(lapply({r_literal(taus)}, {each}), {names})"
         return f"{self.estimator}(bw{_arguments(self.fit_options, ', ')}{more})"
 
@@ -160,7 +162,7 @@ def np_call(fit: Any) -> NpCall:
         bws = np.broadcast_to(bws, (1 + len(sides[1]), len(smoothed)))
     fit_options: dict[str, Any] = {}
     if estimator == "npqreg":
-        fit_options = {"tau": settings["tau"], "itmax": _QUANTILE_ITERATIONS}
+        fit_options = {"tau": settings["tau"], **_QUANTILE_SEARCH}
     if estimator == "npscoef":
         fit_options = {"betas": True, "iterate": False}
     options = _np_options(estimator, settings, smoothed)
