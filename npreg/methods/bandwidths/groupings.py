@@ -12,6 +12,7 @@ from npreg.methods.sample import Sample, crossed
 
 HOLD_OUTS = (Code.TIED_REGRESSORS, Code.TIED_VALUES, Code.SPANS, Code.HEAPS, Code.TWINS)
 
+LEAST_GROUPED = 0.05  # of the rows; fewer tied ones cannot move a criterion far
 # A value this common belongs to the population, as an age does, and not to one school or firm.
 _COMMON_ROWS, _COMMON_SHARE, _COMMON_SHARE_ON_A_GRID = 30, 1 / 20, 1 / 200
 _SPAN_FACTOR = 1.5  # times the root of the number of values: spans grow in length and in number
@@ -54,7 +55,9 @@ def holding_out(sample: Sample, finding: Finding) -> Sample:
 
 
 def has_ties(sample: Sample, axis: int) -> bool:
-    return len(_merged_values(sample, axis)) < len(sample)
+    """Whether enough pairs of rows are tied to move a criterion."""
+    sizes = np.bincount(_value_codes(sample, axis))
+    return bool(sizes @ (sizes - 1) >= LEAST_GROUPED * len(sample))
 
 
 def clustered(sample: Sample, finding: Finding) -> Sample:

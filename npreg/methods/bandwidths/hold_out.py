@@ -14,6 +14,7 @@ import numpy as np
 from npreg.methods.bandwidths.dependence import serial_statistic, value_effect_ratio
 from npreg.methods.bandwidths.findings import CHANCE, Code, Finding
 from npreg.methods.bandwidths.groupings import (
+    LEAST_GROUPED,
     has_ties,
     holding_out,
     labels_of,
@@ -25,7 +26,6 @@ from npreg.methods.sample import Sample
 Optimum = TypeVar("Optimum")
 
 _FEWEST_GROUPS = 20  # fewer values than this are a regressor's cells, and too few to be clusters
-_LEAST_GROUPED = 0.05  # of the rows; fewer tied ones cannot move a criterion far
 _MOST_LEANING = 0.4  # of what was forgone; a group then has a sixth of the weight in its own fit
 _COPIED = 0.95  # of a group's further rows
 _VALUE_EFFECTS = 4.0  # on 20 values with independent errors, the ratio is seldom half of this
@@ -93,7 +93,7 @@ class HoldOutGuard(Generic[Optimum]):
     def _groups_enough(self, finding: Finding) -> bool:
         sizes = np.bincount(labels_of(self.sample, finding))
         groups = sizes[sizes > 1]
-        return len(groups) >= _FEWEST_GROUPS and groups.sum() >= _LEAST_GROUPED * len(self.sample)
+        return len(groups) >= _FEWEST_GROUPS and groups.sum() >= LEAST_GROUPED * len(self.sample)
 
     def _is_serial(self, axis: int) -> bool:
         """Whether the fit leans on a few neighbours along an axis, and they share their errors."""
