@@ -51,8 +51,8 @@ def admitting_ignorance(
         doubts.append(
             f"The groups do not overlap for {names}: some rows have no counterpart at the other "
             "level, so the error allows for what the data cannot show. Restrict the sample to "
-            "where they overlap, join exclusive dummies into one factor, or assume a form with "
-            "npplreg."
+            "where they overlap, join exclusive dummies into one factor, or assume a partially "
+            "linear form."
         )
     if names := "; ".join(compress(found.names, unknown)):
         doubts.append(
