@@ -1,22 +1,22 @@
 """Nonparametric econometrics on continuous and categorical data."""
 
 from npreg.common import DoubtfulResultWarning
-from npreg.models.conditional import npcdens, npcdist
-from npreg.models.density import npudens
-from npreg.models.distribution import npudist
-from npreg.models.imputation import krr_impute
-from npreg.models.kernel_sum import npksum
-from npreg.models.kernels import kernel_properties
-from npreg.models.mode import npconmode
-from npreg.models.partially_linear import npplreg
-from npreg.models.quantile import npqreg
-from npreg.models.regression import npreg
-from npreg.models.significance import npsigtest
-from npreg.models.single_index import npindex
-from npreg.models.smooth_coefficients import npscoef
-from npreg.models.specification import npcmstest
-from npreg.models.splines import crs
-from npreg.results.bandwidth import Bandwidth
+from npreg.estimators.conditional import npcdens, npcdist
+from npreg.estimators.density.model import npudens
+from npreg.estimators.distribution import npudist
+from npreg.estimators.imputation.model import krr_impute
+from npreg.estimators.kernel_sum import npksum
+from npreg.estimators.kernels import kernel_properties
+from npreg.estimators.mode import npconmode
+from npreg.estimators.partially_linear.model import npplreg
+from npreg.estimators.quantile import npqreg
+from npreg.estimators.regression.model import npreg
+from npreg.estimators.significance.model import npsigtest
+from npreg.estimators.single_index.model import npindex
+from npreg.estimators.smooth_coefficients.model import npscoef
+from npreg.estimators.specification.model import npcmstest
+from npreg.estimators.splines.model import crs
+from npreg.outputs.bandwidth import Bandwidth
 
 __all__ = [
     "Bandwidth",

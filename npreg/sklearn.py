@@ -15,9 +15,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from npreg.common import Floats
 from npreg.data import as_frame
-from npreg.methods.densities.estimator import LOG_FLOOR
-from npreg.models.density import npudens
-from npreg.models.regression import regression_for_prediction
+from npreg.estimators.density.model import npudens
+from npreg.estimators.regression.model import regression_for_prediction
+from npreg.smoothing.kernel_means.mean import LOG_FLOOR
 
 
 def _is_other_table(X: Any) -> bool:
@@ -71,12 +71,22 @@ class KernelRegressor(RegressorMixin, _KernelEstimator):
     """
 
     def __init__(
-        self, *, regtype: str | None = None, degree: int | None = None, bws: Any = None,
-        bwmethod: str | None = None, bwtype: str | None = None, ckertype: str | None = None,
-        ckerorder: int | None = None, ukertype: str | None = None, okertype: str | None = None,
-        nmulti: int | None = None, seed: int | None = None, n_jobs: int | None = None,
+        self,
+        *,
+        regtype: str | None = None,
+        degree: int | None = None,
+        bws: Any = None,
+        bwmethod: str | None = None,
+        bwtype: str | None = None,
+        ckertype: str | None = None,
+        ckerorder: int | None = None,
+        ukertype: str | None = None,
+        okertype: str | None = None,
+        nmulti: int | None = None,
+        seed: int | None = None,
+        n_jobs: int | None = None,
         guards: bool | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.regtype, self.degree = regtype, degree
         self.bws, self.bwmethod, self.bwtype = bws, bwmethod, bwtype
         self.ckertype, self.ckerorder = ckertype, ckerorder
@@ -107,12 +117,20 @@ class KernelDensity(DensityMixin, _KernelEstimator):
     """
 
     def __init__(
-        self, *, bws: Any = None, bwmethod: str | None = None, bwtype: str | None = None,
-        ckertype: str | None = None, ckerorder: int | None = None, ukertype: str | None = None,
-        okertype: str | None = None, nmulti: int | None = None, seed: int | None = None,
+        self,
+        *,
+        bws: Any = None,
+        bwmethod: str | None = None,
+        bwtype: str | None = None,
+        ckertype: str | None = None,
+        ckerorder: int | None = None,
+        ukertype: str | None = None,
+        okertype: str | None = None,
+        nmulti: int | None = None,
+        seed: int | None = None,
         n_jobs: int | None = None,
         guards: bool | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.bws, self.bwmethod, self.bwtype = bws, bwmethod, bwtype
         self.ckertype, self.ckerorder = ckertype, ckerorder
         self.ukertype, self.okertype = ukertype, okertype

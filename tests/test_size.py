@@ -15,9 +15,9 @@ import statsmodels.api as sm
 from scipy.stats import binom
 
 from npreg import npcmstest, npreg, npsigtest
-from npreg.methods import resampling
-from npreg.methods.regression import significance as significance_module
-from npreg.methods.regression.specification import Linearised
+from npreg.estimators.significance import statistic as significance_module
+from npreg.estimators.specification.statistic import Linearised
+from npreg.sampling import resampling
 
 SAMPLES, ROWS, CLUSTERS = 400, 160, 40
 LEVELS, TAIL = (0.05, 0.25), 0.001

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import npreg
 from npreg.rbridge import compare, from_r, load_dataset, r_value, run_r, to_r
-from npreg.results.r_call import np_call
+from npreg.rbridge.call import np_call
 from validation.designs import MODELS, mixed_sample
 
 DATA = mixed_sample()

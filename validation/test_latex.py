@@ -5,8 +5,8 @@ import subprocess
 
 import pandas as pd
 
-from npreg.results.markup import LATEX
-from npreg.results.tables import build_summary
+from npreg.outputs.markup import LATEX
+from npreg.outputs.tables import build_summary
 
 
 def test_any_text_compiles(tmp_path):

@@ -64,7 +64,7 @@ class Encoder:
             raise ValueError(
                 f"The response {name!r} must be numeric or have two levels, but it has "
                 f"{len(labels)}: {_listed(labels)}. For one outcome write "
-                f"I({name} == {labels[0]!r}); npconmode and npcdens take several."
+                f"I({name} == {labels[0]!r}). A conditional mode or density takes several."
             )
         variable = Variable(name, "continuous", columns=self.variable.columns, event=str(labels[1]))
         return replace(self, variable=variable)

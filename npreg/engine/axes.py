@@ -24,7 +24,7 @@ class Smooth:
 
     Its offset is (X − x)/unit, or with `score` f′/f, which turns the kernel into its
     derivative. `at_target` or `at_source` maps a coordinate to a multiplier of h; the weight is
-    divided by that multiplier `dilution` times, so that a wider kernel can keep its mass.
+    divided by that multiplier `inverse_h_power` times, so that a wider kernel can keep its mass.
     """
 
     profile: Profile
@@ -33,7 +33,7 @@ class Smooth:
     score: bool = False
     at_target: Callable[[Floats], Floats] | None = None
     at_source: Callable[[Floats], Floats] | None = None
-    dilution: int = 0
+    inverse_h_power: int = 0
 
     @property
     def peak(self) -> float:
@@ -64,14 +64,16 @@ class Smooth:
         scale = self.term_scale(power) * (1.0 if self.score else stretch**power)
         if self.score and power and self.at_source:  # no caller can divide by a source's own h
             scale = scale / self.at_source(sources)
-        return self.term(power, slope)(u) * (scale / stretch**self.dilution)
+        return self.term(power, slope)(u) * (scale / stretch**self.inverse_h_power)
 
     def squared(self) -> Smooth:
-        return replace(self, profile=profiles.squared(self.profile), dilution=2 * self.dilution)
+        return replace(
+            self, profile=profiles.squared(self.profile), inverse_h_power=2 * self.inverse_h_power
+        )
 
 
 @dataclass(frozen=True)
-class Table:
+class LevelWeights:
     """A categorical axis: weights by target and source level, and their derivatives in λ.
 
     Its offset is 1 where the two levels differ, else 0.
@@ -90,11 +92,11 @@ class Table:
         table = table[targets.astype(int)[:, None], sources.astype(int)]
         return table * (targets[:, None] != sources) if power else table
 
-    def squared(self) -> Table:
-        return Table(self.weights**2, 2 * self.weights * self.slopes)
+    def squared(self) -> LevelWeights:
+        return LevelWeights(self.weights**2, 2 * self.weights * self.slopes)
 
 
-Axis = Smooth | Table
+Axis = Smooth | LevelWeights
 Kernel = Sequence[Axis]
 
 
@@ -113,12 +115,12 @@ def own_weight(kernel: Kernel, rows: Floats) -> Floats:
     """K(x, x) at each row."""
     weight = np.ones(len(rows))
     for column, axis in zip(rows.T, kernel, strict=True):
-        if isinstance(axis, Table):
+        if isinstance(axis, LevelWeights):
             weight *= axis.weights.diagonal()[column.astype(int)]
         else:
             weight *= _at_zero(axis.profile)
             for local in filter(None, (axis.at_target, axis.at_source)):
-                weight /= local(column) ** axis.dilution
+                weight /= local(column) ** axis.inverse_h_power
     return weight
 
 
@@ -126,7 +128,7 @@ def own_gradient(kernel: Kernel, rows: Floats, adjoint: Floats) -> Floats:
     """The bandwidth gradient of Σ adjoint·log K(x, x); only λ moves a row's own weight."""
     gradient = np.zeros(len(kernel))
     for index, axis in enumerate(kernel):
-        if isinstance(axis, Table):
+        if isinstance(axis, LevelWeights):
             by_level = np.bincount(rows[:, index].astype(int), adjoint, len(axis.weights))
             gradient[index] = by_level @ (axis.slopes.diagonal() / axis.weights.diagonal())
     return gradient

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npreg.common import Floats
-from npreg.engine.axes import Table
+from npreg.engine.axes import LevelWeights
 
 # These spread their mass over all integers, so at λ = 1 exactly nothing would be left.
 _OVER_INTEGERS = ("nliracine", "wangvanryzin")
@@ -16,7 +16,7 @@ def largest_lambda(name: str, levels: int) -> float:
     return (levels - 1) / levels if name == "aitchisonaitken" else 1.0
 
 
-def level_table(name: str, lam: float, positions: Floats, operator: str = "normal") -> Table:
+def level_table(name: str, lam: float, positions: Floats, operator: str = "normal") -> LevelWeights:
     """The weight of each source level (columns) at each target level (rows).
 
     Unordered: `aitchisonaitken`, `uliracine`. Ordered: `liracine` (λ^d), `nliracine` (the
@@ -33,7 +33,7 @@ def level_table(name: str, lam: float, positions: Floats, operator: str = "norma
         elif operator == "integral":
             table = table.cumsum(axis=0)
     weights = np.where(table.real > _COMPLEX_STEP**1.5, table.real, 0.0)
-    return Table(weights, table.imag / _COMPLEX_STEP)
+    return LevelWeights(weights, table.imag / _COMPLEX_STEP)
 
 
 def _over_levels(name: str, lam: complex, gap: Floats) -> NDArray[np.complex128]:

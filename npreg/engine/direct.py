@@ -11,7 +11,7 @@ from scipy.special import erfcx
 from npreg.common import Floats, Ints
 from npreg.engine import pair_loop as loop
 from npreg.engine import parallel, profiles
-from npreg.engine.axes import Kernel, Smooth, Table, Terms
+from npreg.engine.axes import Kernel, LevelWeights, Smooth, Terms
 from npreg.engine.points import Points, heap
 from npreg.engine.profiles import Profile
 
@@ -82,17 +82,17 @@ class DirectSums:
         self.log_scale = np.empty(len(self.targets))
         for rows, (sums, scales) in self._sweep(loop.SUMS, terms, self._values, None):
             self.values[self.targets.order[rows]], self._scales[rows] = sums, scales
-        self.log_scale[self.targets.order] = self._scales * math.log(2) + self._target_dilution
+        self.log_scale[self.targets.order] = self._scales * math.log(2) + self._target_log_divisor
 
     @property
-    def _target_dilution(self) -> Floats | float:
-        return _log_dilution(self.kernel, self._target_side)
+    def _target_log_divisor(self) -> Floats | float:
+        return _log_divisor(self.kernel, self._target_side)
 
     def _diluted(self, by_source: Floats) -> Floats:
         """Columns of the ordered sources, times the factor that their own bandwidths give them."""
         if not len(self._source_side.stretch):
             return by_source
-        return by_source * np.exp(_log_dilution(self.kernel, self._source_side)).reshape(-1, 1)
+        return by_source * np.exp(_log_divisor(self.kernel, self._source_side)).reshape(-1, 1)
 
     def gradient(self, adjoint: Floats) -> Floats:
         parts = self._sweep(loop.GRADIENT, self._terms, self._values, adjoint)
@@ -105,7 +105,7 @@ class DirectSums:
         return result
 
     def weights(self, adjoint: Floats, values: Floats, terms: Terms, log_scale: Floats) -> Floats:
-        self._scales = (log_scale[self.targets.order] - self._target_dilution) / math.log(2)
+        self._scales = (log_scale[self.targets.order] - self._target_log_divisor) / math.log(2)
         self._seconds = direct_seconds(self.kernel, self.sources, self.targets, terms)
         ordered = self._diluted(values.take(self._order, axis=0))
         blocks = [block for _, block in self._sweep(loop.WEIGHTS, terms, ordered, adjoint)]
@@ -128,19 +128,29 @@ class DirectSums:
         shared = axes, entries, base, reach, terms.program, self._source_side, self._boxes
         tasks = [
             partial(
-                _sweep_block, mode, shared, values, terms,
-                loop.Side(*(array[rows] for array in self._target_side)), self._scales[rows],
+                _sweep_block,
+                mode,
+                shared,
+                values,
+                terms,
+                loop.Side(*(array[rows] for array in self._target_side)),
+                self._scales[rows],
                 None if adjoint is None else adjoint.take(self.targets.order[rows], axis=0),
             )
             for rows in slices
-        ]  # fmt: skip
+        ]
         return zip(slices, parallel.run(tasks, self._seconds, "Kernel sums"), strict=True)
 
 
 def _sweep_block(
-    mode: int, shared: tuple[Any, ...], values: Floats, terms: Terms, targets: loop.Side,
-    scales: Floats, adjoint: Floats | None,
-) -> Any:  # fmt: skip
+    mode: int,
+    shared: tuple[Any, ...],
+    values: Floats,
+    terms: Terms,
+    targets: loop.Side,
+    scales: Floats,
+    adjoint: Floats | None,
+) -> Any:
     n_targets, (n_sources, n_axes) = len(targets.rows), shared[-2].rows.shape
     by_target = np.empty((n_targets, terms.size)) if adjoint is None else adjoint
     scales, out = scales.copy(), np.zeros((1, n_axes))
@@ -162,10 +172,12 @@ def _side(kernel: Kernel, points: Points, which: str, groups: Ints | None) -> lo
     return loop.Side(points.ordered, stretch, labels)
 
 
-def _log_dilution(kernel: Kernel, side: loop.Side) -> Floats | float:
+def _log_divisor(kernel: Kernel, side: loop.Side) -> Floats | float:
     if not len(side.stretch):
         return 0.0
-    return np.log(side.stretch) @ np.array([-getattr(axis, "dilution", 0) for axis in kernel])
+    return np.log(side.stretch) @ np.array(
+        [-getattr(axis, "inverse_h_power", 0) for axis in kernel]
+    )
 
 
 def _plain_gaussian(axis: Smooth) -> bool:
@@ -177,14 +189,14 @@ def _plain_gaussian(axis: Smooth) -> bool:
 def _compile(kernel: Kernel) -> tuple[Any, Floats, float, float]:
     """The loop's records, its table entries, the constant exponent and the tables' largest."""
     shapes = tuple(
-        len(a.weights) if isinstance(a, Table) else (a.profile, _plain_gaussian(a), a.score)
+        len(a.weights) if isinstance(a, LevelWeights) else (a.profile, _plain_gaussian(a), a.score)
         for a in kernel
     )
     template, base = _template(shapes, parallel.current().rough)
     axes = np.frombuffer(bytearray(template), loop.AXIS)
     axes["bandwidth"] = [getattr(axis, "bandwidth", 1.0) for axis in kernel]
     axes["per_unit"] = [1 / axis.unit for axis in kernel]
-    tables = [axis for axis in kernel if isinstance(axis, Table)]
+    tables = [axis for axis in kernel if isinstance(axis, LevelWeights)]
     if not tables:
         return axes, _NO_ROWS, base, 0.0
     weights = np.concatenate([table.weights.ravel() for table in tables])

@@ -80,8 +80,8 @@ def _digest_of_dependencies(module: str) -> tuple[bytes, ...]:
     """
     if module.startswith("npreg.engine."):
         return _digest("common.py"), _digest("engine")
-    if module.startswith("npreg.methods."):
-        return _digest("common.py"), _digest("engine"), _digest("methods")
+    if module.startswith("npreg.smoothing."):
+        return tuple(map(_digest, ("common.py", "engine", "sampling", "bandwidths", "smoothing")))
     return (_digest("."),)
 
 

@@ -172,7 +172,7 @@ def _sharpening(points: int) -> Floats:
 
 @lru_cache(512)
 def _taps(profile: Profile, per_bandwidth: float, half: int, points: int) -> Floats:
-    """The sharpened kernel between nodes from −half to half apart."""
+    """The bias_corrected kernel between nodes from −half to half apart."""
     end = half + len(_sharpening(points)) // 2
     return np.convolve(
         profile(np.arange(-end, end + 1) / per_bandwidth), _sharpening(points), "valid"

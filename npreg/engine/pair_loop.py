@@ -129,9 +129,16 @@ def _distance(axes: Any, tile: Floats, boxes: Floats, node: int, lane: int) -> f
 
 @inlined
 def _weigh_axis(
-    axis: Any, d: int, sources: Side, start: int, count: int, tile: Floats, tables: Floats,
-    work: Floats, offsets: Floats,
-) -> None:  # fmt: skip
+    axis: Any,
+    d: int,
+    sources: Side,
+    start: int,
+    count: int,
+    tile: Floats,
+    tables: Floats,
+    work: Floats,
+    offsets: Floats,
+) -> None:
     """Add one axis to a block's exponents (work[0]) and factors (work[1]), and set its offsets."""
     x, per_bandwidth = load(tile, (0, d)), load(tile, (2, d))
     rows, wanted, per_unit = sources.rows, len(offsets) > 0, axis.per_unit
@@ -167,9 +174,15 @@ def _weigh_axis(
 
 @inlined
 def _slope_of_axis(
-    axis: Any, d: int, sources: Side, start: int, count: int, tile: Floats, tables: Floats,
+    axis: Any,
+    d: int,
+    sources: Side,
+    start: int,
+    count: int,
+    tile: Floats,
+    tables: Floats,
     work: Floats,
-) -> Any:  # fmt: skip
+) -> Any:
     """Σ_j work[0, j]·∂log K/∂θ over a block, for this axis's θ: log h or λ."""
     x, per_bandwidth = load(tile, (0, d)), load(tile, (2, d))
     rows, slope = sources.rows, fill(0.0)
@@ -192,9 +205,16 @@ def _slope_of_axis(
 
 @inlined
 def _apply_terms(
-    mode: int, program: Ints, values: Floats, start: int, count: int, products: Floats,
-    offsets: Floats, terms: Floats, work: Floats,
-) -> None:  # fmt: skip
+    mode: int,
+    program: Ints,
+    values: Floats,
+    start: int,
+    count: int,
+    products: Floats,
+    offsets: Floats,
+    terms: Floats,
+    work: Floats,
+) -> None:
     """Run a block's weights (products[0]) through each monomial, two columns at a time.
 
     SUMS adds to `terms`. The other modes read adjoints from it, and add either to `values`
@@ -252,10 +272,20 @@ def _load_tile(
 
 @compiled
 def sweep(
-    mode: int, axes: Any, entries: Floats, base: float, cutoff: float, program: Ints,
-    sources: Side, boxes: Floats, values: Floats, targets: Side, scales: Floats,
-    by_target: Floats, out: Floats,
-) -> None:  # fmt: skip
+    mode: int,
+    axes: Any,
+    entries: Floats,
+    base: float,
+    cutoff: float,
+    program: Ints,
+    sources: Side,
+    boxes: Floats,
+    values: Floats,
+    targets: Side,
+    scales: Floats,
+    by_target: Floats,
+    out: Floats,
+) -> None:
     """Visit every pair that matters, with weights divided by 2^scale of their target.
 
     SUMS writes `by_target` and `scales`; the other modes read them as adjoints and scales.

@@ -211,9 +211,14 @@ class GridSums:
         return axis.apply(lines, power, slope, back).reshape(len(grid), -1)
 
     def _forward(
-        self, grid: Floats, step: int, monomials: list[Monomial], terms: Terms, leaves: Floats,
+        self,
+        grid: Floats,
+        step: int,
+        monomials: list[Monomial],
+        terms: Terms,
+        leaves: Floats,
         first: int,
-    ) -> None:  # fmt: skip
+    ) -> None:
         if step == len(self._axes):
             start = terms.start[monomials[0]] - first
             leaves[start : start + len(grid), : grid.shape[1]] = grid
@@ -224,9 +229,14 @@ class GridSums:
             self._forward(mapped, step + 1, branch, terms, leaves, first)
 
     def _backward(
-        self, grid: Floats | None, step: int, monomials: list[Monomial], terms: Terms,
-        leaves: Floats, first: int,
-    ) -> tuple[Floats, Floats]:  # fmt: skip
+        self,
+        grid: Floats | None,
+        step: int,
+        monomials: list[Monomial],
+        terms: Terms,
+        leaves: Floats,
+        first: int,
+    ) -> tuple[Floats, Floats]:
         """The adjoint of this step's input and, given that input, the bandwidth gradient."""
         slopes = np.zeros(len(self.kernel))
         if step == len(self._axes):

@@ -66,9 +66,15 @@ def add_moments(place: Placement, start: int, stop: int, values: Floats, moments
 
 @compiled
 def transfer(
-    spreading: bool, place: Placement, order: Ints, start: int, stop: int, values: Floats,
-    first_column: int, grid: Floats,
-) -> None:  # fmt: skip
+    spreading: bool,
+    place: Placement,
+    order: Ints,
+    start: int,
+    stop: int,
+    values: Floats,
+    first_column: int,
+    grid: Floats,
+) -> None:
     """Add rows start:stop of `values` to grid[column, node], or read them off it.
 
     Rows are taken in `order`, if it is not empty. Rows off the grid count as lying at its edge.
@@ -109,9 +115,15 @@ def transfer(
 
 @compiled
 def add_window_sums(
-    targets: Floats, sources: Floats, low: float, high: float, bandwidth: float,
-    coefficients: Floats, lines: Floats, out: Floats,
-) -> None:  # fmt: skip
+    targets: Floats,
+    sources: Floats,
+    low: float,
+    high: float,
+    bandwidth: float,
+    coefficients: Floats,
+    lines: Floats,
+    out: Floats,
+) -> None:
     """Add Σ_j P((x_i − X_j)/h)·lines[:, j] over low < x_i − X_j < high to out[:, i].
 
     Both are sorted. The window's moments are updated as it slides, and restarted about a

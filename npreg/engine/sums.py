@@ -178,7 +178,7 @@ def too_much_work(pairs: Pairs, seconds: float, limit: float) -> TooMuchWork:
         f"{len(pairs.targets):,} rows against {len(pairs.sources):,} would take about "
         f"{seconds:,.0f} core-seconds a pass; the limit is {limit:.0f}. Use fewer "
         "rows; or fixed Gaussian bandwidths with at most three finely spread continuous "
-        "variables (rounding a variable helps); or npplreg, npindex or crs."
+        "variables (rounding a variable helps); or a semiparametric model or a spline."
     )
 
 

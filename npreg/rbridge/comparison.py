@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 import npreg
+from npreg.bandwidths.findings import Code
 from npreg.common import Floats
 from npreg.data import Dataset
-from npreg.methods.bandwidths.findings import Code
+from npreg.rbridge.call import NpCall, fit_settings, np_call, smoothed_variables
 from npreg.rbridge.differences import REASONS, is_sparse, option, tolerance
 from npreg.rbridge.session import r_value
-from npreg.results.r_call import NpCall, fit_settings, np_call, smoothed_variables
-from npreg.results.r_source import r_literal
+from npreg.rbridge.source import r_literal
 
 # What each estimator's result is called here, and the fields of np's fit for it and its error.
 _FIELDS = {

@@ -17,9 +17,9 @@ from npreg.data.columns import number
 from npreg.data.expressions import Expression
 from npreg.data.formulas import parse_formula
 from npreg.data.tables import no_column
+from npreg.rbridge.call import CONDITIONAL, np_call, smoothed_variables
 from npreg.rbridge.session import is_r_object, r_value, run_r
-from npreg.results.r_call import CONDITIONAL, np_call, smoothed_variables
-from npreg.results.r_source import r_name, r_term
+from npreg.rbridge.source import r_name, r_term
 
 _ESTIMATORS = {
     **dict.fromkeys(("rbandwidth", "npregression"), "npreg"),

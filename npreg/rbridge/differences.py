@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from npreg.common import Bools, Floats
+from npreg.rbridge.call import NpCall
 from npreg.rbridge.session import r_value
-from npreg.results.r_call import NpCall
 
 # docs/differences.md has a section for each, under the same heading.
 REASONS = {

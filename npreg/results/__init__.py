@@ -1,1 +1,1 @@
-"""What results share: bandwidths, predictions, coefficient tables, tests, tables, plots."""
+"""The results classes that estimators build on. They hold a fit, and label what it gives."""

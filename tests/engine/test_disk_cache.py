@@ -99,14 +99,14 @@ def test_an_edit_to_another_file_reaches_compiled_code(folder):
     package = folder / "npreg"
     shutil.copytree(Path(npreg.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
     (package / "__init__.py").write_text("")  # which keeps the import short
-    (package / "methods" / "probe.py").write_text(
+    (package / "smoothing" / "probe.py").write_text(
         "from npreg.engine.constant import VALUE\n"
         "from npreg.engine.lanes import compiled\n"
         "print(compiled(lambda: VALUE)())\n"
     )
     for value in "12":
         (package / "engine" / "constant.py").write_text(f"VALUE = {value}")
-        command = [sys.executable, "-B", "-c", "import npreg.methods.probe"]
+        command = [sys.executable, "-B", "-c", "import npreg.smoothing.probe"]
         environment = os.environ | {"PYTHONPATH": str(folder)}
         assert subprocess.check_output(command, env=environment, cwd=folder).decode()[0] == value
         assert list(folder.rglob("probe*.nbc"))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from npreg.engine import parallel, profiles, separable, stencils, sums
-from npreg.engine.axes import Smooth, Table, Terms, plain_terms
+from npreg.engine.axes import LevelWeights, Smooth, Terms, plain_terms
 from npreg.engine.categorical import level_table
 from npreg.engine.direct import DirectSums
 from npreg.engine.points import Points
@@ -40,7 +40,7 @@ def dense_terms(kernel, sources, targets, terms, groups=None):
     factor, offsets = np.ones_like(exponent), []
     for d, axis in enumerate(kernel):
         gap = sources[:, d] - targets[:, [d]]
-        if isinstance(axis, Table):
+        if isinstance(axis, LevelWeights):
             factor *= axis.weights[np.ix_(targets[:, d].astype(int), sources[:, d].astype(int))]
             offsets.append(gap != 0)
             continue
@@ -80,8 +80,8 @@ def problem(seed, shapes, profile, factor=True, n=400):
 
 def moved(kernel, d, step):
     axis = kernel[d]
-    if isinstance(axis, Table):
-        axis = Table(axis.weights + step * axis.slopes, axis.slopes)
+    if isinstance(axis, LevelWeights):
+        axis = LevelWeights(axis.weights + step * axis.slopes, axis.slopes)
     else:
         axis = replace(axis, bandwidth=axis.bandwidth * np.exp(step))
     return [*kernel[:d], axis, *kernel[d + 1 :]]

@@ -16,7 +16,7 @@ import numpy as np
 
 import npreg
 from npreg.rbridge import r_value
-from npreg.results.r_call import BANDWIDTH_FUNCTIONS, np_call
+from npreg.rbridge.call import BANDWIDTH_FUNCTIONS, np_call
 from validation.benchmarks.problems import smooth, timed
 
 MODELS = [

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 from scipy.special import expit, stdtrit
 
-from npreg.methods.imputation.estimator import Settings, Survey, impute, prepare
+from npreg.estimators.imputation.estimator import Settings, Survey, impute, prepare
 
 SIZES = (200, 500, 1000)
 DEFAULT, PUBLISHED = Settings(), Settings(published=True, penalty="gcv")

@@ -1,0 +1,1 @@
+"""Choosing bandwidths, on arrays: criteria, the search, its guards, and rules."""

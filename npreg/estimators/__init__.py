@@ -1,0 +1,1 @@
+"""The public functions, with a file or a folder for each."""

@@ -1,0 +1,1 @@
+"""The test of a kernel regression's terms."""

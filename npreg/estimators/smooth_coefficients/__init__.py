@@ -1,0 +1,1 @@
+"""The smooth coefficient model."""

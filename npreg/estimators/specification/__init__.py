@@ -1,0 +1,1 @@
+"""The test of a fitted statsmodels regression against a kernel alternative."""

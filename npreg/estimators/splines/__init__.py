@@ -1,0 +1,1 @@
+"""Regression splines for continuous and categorical data."""

@@ -1,0 +1,1 @@
+"""Variances and degrees of freedom for any smoother: at points, and for averages."""

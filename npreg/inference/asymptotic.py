@@ -1,0 +1,63 @@
+"""The textbook variance of a local polynomial: σ²(x)·∫K*²/(n·h·f(x)), K* its equivalent kernel."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from npreg.common import Floats
+from npreg.engine import profiles
+from npreg.engine.axes import Monomial, Smooth
+from npreg.engine.sums import Sums
+from npreg.inference.sandwich import Sandwich
+from npreg.smoothing.queries import Query
+from npreg.smoothing.smoother import MEAN, LocalSmoother
+
+
+def asymptotic_variance(sandwich: Sandwich, query: Query) -> Floats:
+    """σ²(x) is the local mean of squared residuals. Factors and weights enter by their squares."""
+    smoother, weights = sandwich.smoother, sandwich.sample.weights
+    assert isinstance(smoother, LocalSmoother)
+    kernel = smoother.kernel
+    factors_squared = [axis if isinstance(axis, Smooth) else axis.squared() for axis in kernel]
+    variance = np.zeros(len(query.rows))
+    for _, rows in query.parts():
+        pairs = sandwich.sample.at(rows)
+        plain = Sums(pairs, kernel, np.column_stack([weights, weights * sandwich.residuals**2]))
+        squared = Sums(pairs, factors_squared, weights[:, None] ** 2)
+        mass = np.where(plain.values[:, 0] > 0, plain.values[:, 0], np.nan)
+        scale = np.exp(np.minimum(squared.log_scale - 2 * plain.log_scale, 600))
+        variance += plain.values[:, 1] / mass * squared.values[:, 0] / mass**2 * scale
+    if query.output != MEAN:
+        axis = kernel[query.output]
+        assert isinstance(axis, Smooth)
+        local = axis.at_target or axis.at_source
+        variance /= (axis.bandwidth * (local(query.rows[:, query.output]) if local else 1)) ** 2
+    return np.where(variance >= 0, variance, np.nan) * _roughness(smoother, query.output)
+
+
+def _roughness(smoother: LocalSmoother, output: int) -> float:
+    """∫K*² for one output."""
+    axes = {d: axis for d, axis in enumerate(smoother.kernel) if isinstance(axis, Smooth)}
+    monomials = [column.monomial for column in smoother.design.columns]
+    wanted: Monomial = () if output == MEAN else (output,)
+
+    def moments(shapes: dict[int, Smooth]) -> Floats:
+        def moment(monomial: Monomial) -> float:
+            return math.prod(
+                profiles.moment(a.profile, monomial.count(d)) for d, a in shapes.items()
+            )
+
+        return np.array([[moment(left + right) for right in monomials] for left in monomials])
+
+    if wanted not in monomials:  # the local constant fit's slope uses the kernel's derivative
+        axes[output] = replace(axes[output], profile=profiles.derivative(axes[output].profile))
+        return float(moments({d: axis.squared() for d, axis in axes.items()})[0, 0])
+    matrix = moments(axes)
+    if np.linalg.cond(matrix) > 1e10:
+        raise ValueError(
+            "cov_type='asymptotic' has no formula for a local polynomial under a higher-order "
+            "kernel. Use cov_type='robust'."
+        )
+    dual = np.linalg.inv(matrix)[monomials.index(wanted)]
+    return float(dual @ moments({d: axis.squared() for d, axis in axes.items()}) @ dual)

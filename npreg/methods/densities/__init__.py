@@ -1,1 +1,0 @@
-"""Densities, distribution functions and quantiles, conditional or not."""

@@ -1,1 +1,0 @@
-"""Local regression, inference for any linear smoother, and the tests built on them."""

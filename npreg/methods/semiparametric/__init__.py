@@ -1,1 +1,0 @@
-"""Partially linear, smooth coefficient and single-index models, and regression splines."""

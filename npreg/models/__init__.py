@@ -1,1 +1,0 @@
-"""One public function and its results class per file."""

@@ -1,0 +1,1 @@
+"""What users are handed: bandwidths, predictions, margins, tests and summary tables."""

@@ -1,0 +1,1 @@
+"""The sample, the design by which it was drawn, and resamples of it."""

@@ -1,0 +1,1 @@
+"""The linear smoothers: local polynomials, ratios of kernel means, and the penalised ridge."""

@@ -1,0 +1,1 @@
+"""Densities, distribution functions and quantiles, as ratios of kernel-weighted means."""
