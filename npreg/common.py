@@ -3,9 +3,10 @@
 import difflib
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,8 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Kind = Literal["continuous", "unordered", "ordered"]
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 
 
 class DoubtfulResultWarning(UserWarning):
@@ -23,9 +26,15 @@ class DoubtfulResultWarning(UserWarning):
 def warn(message: str) -> None:
     """Raise a `DoubtfulResultWarning` at the caller's own line."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("npreg", "functools"):
+    ours = __package__, "functools"  # cached properties pass through functools
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ours:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, DoubtfulResultWarning, stacklevel=level)
+
+
+def nan_where(undefined: Bools, values: Floats) -> Floats:
+    """The values, with NaN wherever they are `undefined`."""
+    return np.where(undefined, np.nan, values)
 
 
 def suggestion(word: object, valid: Iterable[object]) -> str:
@@ -62,12 +71,19 @@ def check_fraction(option: str, value: Any) -> None:
         raise ValueError(f"{option} must lie strictly between 0 and 1, not {value!r}.")
 
 
-def reject_unknown(function: str, given: Iterable[str], valid: Iterable[str]) -> None:
-    """Refuse an option that `function` lacks, and point to the one that was probably meant."""
-    valid = sorted(valid)
-    for name in given:
-        if name not in valid:
-            raise TypeError(
-                f"{function}() has no option {name!r}.{suggestion(name, valid)} "
-                f"Its options are {', '.join(valid)}."
-            )
+def checks_option_names(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Make a function's error for an unknown option point to the one that was probably meant."""
+    names = inspect.signature(function).parameters
+    options = sorted(name for name, each in names.items() if each.default is not each.empty)
+
+    @wraps(function)
+    def checked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
+        for name in keywords:
+            if name not in names:
+                raise TypeError(
+                    f"{function.__name__}() has no option {name!r}.{suggestion(name, options)} "
+                    f"Its options are {', '.join(options)}."
+                )
+        return function(*arguments, **keywords)
+
+    return checked

@@ -5,7 +5,7 @@ the same fit as repeating rows: cross-validation would leave out only one of a r
 """
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import narwhals as nw
 import numpy as np
@@ -14,10 +14,46 @@ from sklearn.base import BaseEstimator, DensityMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from npreg.common import Floats
-from npreg.data import as_frame
+from npreg.data import as_frame, build_dataset
 from npreg.estimators.density.model import npudens
-from npreg.estimators.regression.model import regression_for_prediction
+from npreg.estimators.regression.model import (
+    KernelRegressionResults,
+    RegressionType,
+    fit_kernel_regression,
+)
+from npreg.fitting.options import (
+    KERNEL_OPTIONS,
+    BandwidthType,
+    ContinuousKernel,
+    GivenBandwidths,
+    KernelOrder,
+    Missing,
+    OrderedKernel,
+    RuleOfThumb,
+    UnorderedKernel,
+    read_options,
+)
 from npreg.smoothing.kernel_means.mean import LOG_FLOOR
+
+
+def _regression_for_prediction(
+    formula: str,
+    data: pd.DataFrame,
+    weights: Floats | None,
+    missing: Missing,
+    regtype: RegressionType | None = None,
+    degree: int | None = None,
+    **shared: Any,
+) -> KernelRegressionResults:
+    """`npreg`, where a local constant fit may have collinear columns, as one-hot codes are.
+
+    Its predictions are sound, and the effects of those columns are NaN.
+    """
+    dataset = build_dataset(formula, data, response="numeric", weights=weights, missing=missing)
+    fit = fit_kernel_regression(
+        dataset, read_options(dict.fromkeys(KERNEL_OPTIONS) | shared), regtype, degree
+    )
+    return KernelRegressionResults(fit)
 
 
 def _is_other_table(X: Any) -> bool:
@@ -73,15 +109,15 @@ class KernelRegressor(RegressorMixin, _KernelEstimator):
     def __init__(
         self,
         *,
-        regtype: str | None = None,
+        regtype: RegressionType | None = None,
         degree: int | None = None,
-        bws: Any = None,
-        bwmethod: str | None = None,
-        bwtype: str | None = None,
-        ckertype: str | None = None,
-        ckerorder: int | None = None,
-        ukertype: str | None = None,
-        okertype: str | None = None,
+        bws: GivenBandwidths | None = None,
+        bwmethod: Literal["cv.ls", "cv.aic", "plugin", RuleOfThumb] | None = None,
+        bwtype: BandwidthType | None = None,
+        ckertype: ContinuousKernel | None = None,
+        ckerorder: KernelOrder | None = None,
+        ukertype: UnorderedKernel | None = None,
+        okertype: OrderedKernel | None = None,
         nmulti: int | None = None,
         seed: int | None = None,
         n_jobs: int | None = None,
@@ -96,7 +132,7 @@ class KernelRegressor(RegressorMixin, _KernelEstimator):
     def fit(self, X: Any, y: Any, weights: Any = None) -> Self:
         """Choose bandwidths and fit. `weights` are sampling weights, not counts."""
         return self._fit(
-            regression_for_prediction, X, column_or_1d(y, dtype=float, warn=True), weights
+            _regression_for_prediction, X, column_or_1d(y, dtype=float, warn=True), weights
         )
 
     def predict(self, X: Any) -> Floats:
@@ -119,13 +155,13 @@ class KernelDensity(DensityMixin, _KernelEstimator):
     def __init__(
         self,
         *,
-        bws: Any = None,
-        bwmethod: str | None = None,
-        bwtype: str | None = None,
-        ckertype: str | None = None,
-        ckerorder: int | None = None,
-        ukertype: str | None = None,
-        okertype: str | None = None,
+        bws: GivenBandwidths | None = None,
+        bwmethod: Literal["cv.ml", "cv.ls", "plugin", RuleOfThumb] | None = None,
+        bwtype: BandwidthType | None = None,
+        ckertype: ContinuousKernel | None = None,
+        ckerorder: KernelOrder | None = None,
+        ukertype: UnorderedKernel | None = None,
+        okertype: OrderedKernel | None = None,
         nmulti: int | None = None,
         seed: int | None = None,
         n_jobs: int | None = None,

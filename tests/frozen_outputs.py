@@ -229,7 +229,7 @@ READINGS = {
     "margins": lambda result: result.margins(at={"x": [1, 2]}, over=DATA.d),
     "margins of slopes": lambda result: result.margins(dydx="x", over=DATA.g).contrasts(),
     "quantile": _with_new("quantile", [0.2, 0.7]),
-    "sample": lambda result: _with_new("sample")(result) if hasattr(result, "cdf") else None,
+    "sample": _with_new("sample"),
     "to_r_script": lambda result: result.to_r_script().split("\n\n")[-1],
     "plot_data": _plots,
 }
@@ -250,8 +250,8 @@ def _plain(value):
     if isinstance(value, list | dict):
         parts = value.values() if isinstance(value, dict) else value
         return [column for part in parts for column in _plain(part)]
-    if value is None or isinstance(value, str):
-        return [str(value)]
+    if isinstance(value, str):
+        return [value]
     table = pd.DataFrame(value if np.ndim(value) else [value])
     table = table.iloc[::20] if len(table) >= ROWS else table
     labels = f"{list(table.index)} {list(table.columns)}"

@@ -2,37 +2,68 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from npreg.common import Floats, check_choice
-from npreg.data import aligned, as_frame, build_dataset
-from npreg.engine import parallel
+from npreg.common import Floats, check_choice, checks_option_names
+from npreg.data import NewRows, aligned, as_frame, build_dataset, by_term
 from npreg.engine.axes import Axis, Smooth
-from npreg.engine.profiles import OPERATORS
 from npreg.engine.sums import Sums
-from npreg.fitting.bandwidths import Problem, given_values, make_dimensions, make_sample
-from npreg.fitting.options import DATA_OPTIONS, KERNEL_OPTIONS, SharedOptions, read_options
+from npreg.fitting.bandwidths import given_bandwidths
+from npreg.fitting.model import Model, make_dimensions, make_sample
+from npreg.fitting.options import (
+    BandwidthType,
+    ColumnLike,
+    ContinuousKernel,
+    GivenBandwidths,
+    KernelOrder,
+    Missing,
+    OrderedKernel,
+    UnorderedKernel,
+    read_options,
+)
 
-_USED = {"bws", "n_jobs", "progress", *DATA_OPTIONS, *KERNEL_OPTIONS}
+Operator = Literal["normal", "derivative", "integral", "convolution"]
+
+_OPERATORS_BY_KIND = {
+    "continuous": ("normal", "derivative", "integral", "convolution"),
+    "ordered": ("normal", "integral", "convolution"),
+    "unordered": ("normal", "convolution"),
+}
+_POWER_OF_H = {"derivative": -1, "integral": 1}
 
 
+@checks_option_names
 def npksum(
     formula: str,
     data: Any,
     *,
-    values: Any = None,
+    values: ColumnLike | pd.DataFrame | None = None,
     at: Any = None,
-    operator: str | Sequence[str] | Mapping[str, str] = "normal",
+    operator: Operator | Sequence[Operator] | Mapping[str, Operator] = "normal",
     leave_one_out: bool = False,
-    **options: Unpack[SharedOptions],
+    bws: GivenBandwidths | None = None,
+    bwtype: BandwidthType | None = None,
+    ckertype: ContinuousKernel | None = None,
+    ckerorder: KernelOrder | None = None,
+    ukertype: UnorderedKernel | None = None,
+    okertype: OrderedKernel | None = None,
+    weights: ColumnLike | None = None,
+    cluster: ColumnLike | None = None,
+    missing: Missing = "drop",
+    n_jobs: int = -1,
+    progress: bool | None = None,
 ) -> pd.Series | pd.DataFrame:
     """Product-kernel sums S(x) = Σ_j w_j · Π_d k_d(x_d, X_jd) · V_j, with no factor 1/h.
 
     Parameters
     ----------
+    formula
+        The variables x, as in ``"~ x + g"``.
+    data
+        A pandas, polars or Arrow table, or a dict of arrays.
     values
         V: a column name, a list of names, or an array, Series or DataFrame with a row for each
         row of `data`. By default 1. Several columns give a DataFrame.
@@ -43,8 +74,27 @@ def npksum(
         one for all terms, one for each, or a dict for some.
     leave_one_out
         Leave each row, or with `cluster` its cluster, out of its own sum.
-    **options
-        `bws`, which is required, and the shared kernel and data options.
+    bws
+        The bandwidths, which are required: by term, in formula order, or a `Bandwidth`.
+    bwtype, ckertype, ckerorder
+        The smoothing of continuous variables; by default ``"fixed"``, ``"gaussian"`` and 2.
+    ukertype, okertype
+        The kernels of unordered and of ordered factors.
+    weights, cluster
+        Sampling weights, and groups that share their errors: a column name, an array or a Series.
+    missing
+        Whether to drop the rows that lack a term, or to raise an error.
+    n_jobs, progress
+        The number of cores, by default all; and whether long work shows a bar.
+
+    Returns
+    -------
+    Series or DataFrame
+        The sums, with a row for each row of `at`.
+
+    References
+    ----------
+    Li and Racine (2007), *Nonparametric Econometrics: Theory and Practice*.
 
     Examples
     --------
@@ -52,51 +102,61 @@ def npksum(
     >>> npksum("~ x", data, bws=[1.5], ckertype="uniform", values="y").tolist()
     [1.5, 1.5, 2.0]
     """
-    own = dict.fromkeys(["values", "at", "operator", "leave_one_out"])
-    checked, data_options = read_options(
-        "npksum", options, own, set(SharedOptions.__annotations__) - _USED
-    )
+    options = read_options(locals())
     check_choice("leave_one_out", leave_one_out, (False, True))
-    if checked.bws is None:
+    if bws is None:
         raise TypeError("npksum() needs bws, a bandwidth for each term.")
     if leave_one_out and at is not None:
         raise ValueError("leave_one_out applies at the sample's own rows, so it takes no at.")
-    dataset = build_dataset(formula, data, response="none", allow_constant=True, **data_options)
+    dataset = build_dataset(
+        formula,
+        data,
+        response="none",
+        allow_constant=True,
+        weights=weights,
+        cluster=cluster,
+        missing=missing,
+    )
     block = dataset.parts[0]
     table, several = _value_table(values, data)
-    columns = (
-        table.iloc[dataset.kept].to_numpy(float)
-        if table is not None
-        else np.ones((dataset.nobs, 1))
-    )
+    columns = table.iloc[dataset.kept].to_numpy(float)
     if not np.isfinite(columns).all():
         raise ValueError("values has missing or infinite entries in the rows used.")
-
-    dimensions = make_dimensions(dataset, block.variables, block.values, checked, density=False)
-    sample = make_sample(dataset, block.variables, block.values, columns)
-    bandwidths = given_values(
-        checked.bws, Problem("npksum", block.variables, dimensions, sample, {})
+    model = Model(
+        make_sample(dataset, block, columns),
+        make_dimensions(dataset, block, options),
+        criteria={},
+        estimator="npksum",
+        dataset=dataset,
+        options=options,
+        variables=block.variables,
     )
-    operators = _operators(operator, {variable.name: variable.kind for variable in block.variables})
-    kernel = [d.axis(h, name) for d, h, name in zip(dimensions, bandwidths, operators, strict=True)]
-    kernel = [
-        replace(axis, inverse_h_power=0) if isinstance(axis, Smooth) else axis for axis in kernel
-    ]
-    rows, index = (block.values, dataset.index) if at is None else block.encode(at)
-    complete = ~np.isnan(rows[:, 0])
-    result = np.full((len(rows), columns.shape[1]), np.nan)
-    if complete.any():
-        pairs = (
-            sample.held_out if leave_one_out else sample.at(rows if at is None else rows[complete])
-        )
+    operators = by_term("operator", operator, block.names, default="normal")
+    kernel, sample = _kernel(model, operators), model.sample
+
+    def sums_at(rows: Floats) -> Floats:
+        pairs = sample.held_out if leave_one_out else sample.at(rows)
+        # The engine takes the weights as its first column.
         weighted = sample.weights[:, None] * np.column_stack([np.ones(len(sample)), columns])
-        per_target, per_source = _chain_rule(kernel, operators, rows[complete], block.values)
-        with parallel.working(n_jobs=checked.n_jobs, progress=checked.progress):
-            sums = Sums(pairs, kernel, weighted * per_source).absolute
-        result[complete] = sums[:, 1:] * per_target
-    if table is not None and several:
-        return pd.DataFrame(result, index, table.columns)
-    return pd.Series(result[:, 0], index)
+        per_target, per_source = _chain_rule(kernel, operators, rows, block.values)
+        return Sums(pairs, kernel, weighted * per_source).absolute[:, 1:] * per_target
+
+    with options.working():
+        sums = NewRows.read(block, at, dataset.index).frame(sums_at, table.columns)
+    return sums if several else sums.iloc[:, 0].rename(None)
+
+
+def _kernel(model: Model, operators: Sequence[str]) -> list[Axis]:
+    """The product kernel under these operators, without its factors 1/h."""
+    bandwidths, kernel = given_bandwidths(model.options.bws, model), []
+    for variable, dimension, bandwidth, operator in zip(
+        model.variables, model.dimensions, bandwidths, operators, strict=True
+    ):
+        option = f"For the {variable.kind} {variable.name!r}, operator"
+        check_choice(option, operator, _OPERATORS_BY_KIND[variable.kind])
+        axis = dimension.axis(bandwidth, operator)
+        kernel.append(replace(axis, inverse_h_power=0) if isinstance(axis, Smooth) else axis)
+    return kernel
 
 
 def _chain_rule(
@@ -105,18 +165,18 @@ def _chain_rule(
     """The powers of h that turn derivatives and integrals in (x − X)/h into those in x."""
     per_target, per_source = np.ones(len(targets)), np.ones(len(sources))
     for k, (axis, name) in enumerate(zip(kernel, operators, strict=True)):
-        if isinstance(axis, Smooth) and (power := {"derivative": -1, "integral": 1}.get(name)):
+        if isinstance(axis, Smooth) and (power := _POWER_OF_H.get(name)):
             per_target *= axis.bandwidth**power
             per_target *= axis.at_target(targets[:, k]) ** power if axis.at_target else 1
             per_source *= axis.at_source(sources[:, k]) ** power if axis.at_source else 1
     return per_target[:, None], per_source[:, None]
 
 
-def _value_table(values: Any, data: Any) -> tuple[pd.DataFrame | None, bool]:
+def _value_table(values: Any, data: Any) -> tuple[pd.DataFrame, bool]:
     """The values as a table with the rows of `data`, and whether several columns were given."""
-    if values is None:
-        return None, False
     frame = as_frame(data)
+    if values is None:
+        return pd.DataFrame(np.ones(len(frame))), False
     names = [values] if isinstance(values, str) else values
     if isinstance(names, list) and all(isinstance(name, str) for name in names):
         for name in names:
@@ -131,21 +191,3 @@ def _value_table(values: Any, data: Any) -> tuple[pd.DataFrame | None, bool]:
     if not all(map(pd.api.types.is_numeric_dtype, table.dtypes)):
         raise TypeError("values must be numbers.")
     return table, several
-
-
-def _operators(operator: Any, kinds: Mapping[str, str]) -> list[str]:
-    if isinstance(operator, Mapping):
-        for name in operator:
-            check_choice("operator's key", name, kinds)
-        operator = [operator.get(name, "normal") for name in kinds]
-    operators = [operator] * len(kinds) if isinstance(operator, str) else list(operator)
-    if len(operators) != len(kinds):
-        raise ValueError(f"operator needs one entry for each of {list(kinds)}.")
-    for each, (name, kind) in zip(operators, kinds.items(), strict=True):
-        barred = {"continuous": (), "ordered": ("derivative",)}.get(
-            kind, ("derivative", "integral")
-        )
-        check_choice(
-            f"For the {kind} {name!r}, operator", each, [o for o in OPERATORS if o not in barred]
-        )
-    return operators

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from npreg.engine import profiles
-from npreg.fitting.options import Options
+from npreg.fitting.options import ContinuousKernel, KernelOrder, Options
 
 
 class KernelProperties(NamedTuple):
@@ -17,8 +17,15 @@ class KernelProperties(NamedTuple):
     support: tuple[float, float]
 
 
-def kernel_properties(ckertype: str = "gaussian", ckerorder: int = 2) -> KernelProperties:
+def kernel_properties(
+    ckertype: ContinuousKernel = "gaussian", ckerorder: KernelOrder = 2
+) -> KernelProperties:
     """The constants of a continuous kernel K of order r.
+
+    Parameters
+    ----------
+    ckertype, ckerorder
+        The kernel and its order.
 
     Returns
     -------
@@ -27,6 +34,10 @@ def kernel_properties(ckertype: str = "gaussian", ckerorder: int = 2) -> KernelP
         μ = ∫uʳK; `roughness` R = ∫K²; `support`; and `efficiency`, the Epanechnikov kernel's
         R·abs(μ)^(1/r) at this order over K's: the share of K's rows with which that kernel
         reaches the same integrated squared error.
+
+    References
+    ----------
+    Silverman (1986), *Density Estimation for Statistics and Data Analysis*.
 
     Examples
     --------

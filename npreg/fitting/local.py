@@ -2,55 +2,53 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from npreg.bandwidths.rules import RULES_OF_THUMB
-from npreg.common import Floats, check_choice, check_count
+from npreg.common import Floats
 from npreg.data import Block, Dataset, collinear_columns
-from npreg.estimators.regression.plugin import local_linear_plugin
-from npreg.fitting.bandwidths import Problem, make_dimensions, make_sample
+from npreg.fitting.model import Model, make_dimensions, make_sample
 from npreg.fitting.options import Options
 from npreg.smoothing.criteria import CorrectedAic, LeastSquaresCV
 from npreg.smoothing.local import MOST_COLUMNS, Column, polynomial_columns
 
-MOST_DEGREE = 6
+_UNBOUNDED_BY_DEGREE = {0: "smoothed out", 1: "linear"}
 
 
-def local_problem(
-    estimator: str, dataset: Dataset, options: Options, y: Floats, columns: tuple[Column, ...]
-) -> Problem:
+def local_model(
+    estimator: str,
+    dataset: Dataset,
+    options: Options,
+    y: Floats,
+    columns: tuple[Column, ...],
+    **settings: Any,
+) -> Model:
     """The regression of the last column of y on `columns`, local in the smoothed variables."""
     if options.bwmethod == "cv.aic" and dataset.clusters is not None:
         raise ValueError("bwmethod='cv.aic' assumes independent rows. With cluster, use 'cv.ls'.")
-    block, criteria = dataset.parts[0], {"cv.ls": LeastSquaresCV, "cv.aic": CorrectedAic}
+    block = dataset.parts[0]
     degree = max(len(column.monomial) for column in columns)
-    return Problem(
-        estimator,
-        block.variables,
-        make_dimensions(dataset, block.variables, block.values, options, density=False),
-        make_sample(dataset, block.variables, block.values, y),
-        {name: partial(criterion, columns=columns) for name, criterion in criteria.items()},
-        RULES_OF_THUMB | ({"plugin": local_linear_plugin} if estimator == "npreg" else {}),
-        wide={0: "smoothed out", 1: "linear"}.get(degree, "polynomial"),
+    return Model(
+        make_sample(dataset, block, y),
+        make_dimensions(dataset, block, options),
+        criteria={
+            "cv.ls": partial(LeastSquaresCV, columns=columns),
+            "cv.aic": partial(CorrectedAic, columns=columns),
+        },
+        rules=RULES_OF_THUMB,
+        estimator=estimator,
+        dataset=dataset,
+        options=options,
+        variables=block.variables,
+        settings=settings,
+        unbounded=_UNBOUNDED_BY_DEGREE.get(degree, "polynomial"),
     )
 
 
-def local_degree(options: Options) -> int:
-    regtype, degree = options.own["regtype"], options.own.get("degree")
-    check_choice("regtype", regtype, (None, "lc", "ll", "lp"))
-    if (regtype == "lp") != (degree is not None):
-        raise ValueError("degree and regtype='lp' go together: regtype='lp', degree=2.")
-    if degree is None:
-        return int(regtype == "ll")
-    check_count("degree", degree, least=0)
-    check_choice("degree", degree, range(MOST_DEGREE + 1))
-    return int(degree)
-
-
-def local_columns(block: Block, options: Options) -> tuple[Column, ...]:
-    """The local polynomial's terms, less powers that a variable's few values cannot tell apart."""
-    degree = local_degree(options)
+def local_columns(block: Block, degree: int) -> tuple[Column, ...]:
+    """A local polynomial's terms, less powers that a variable's few values cannot tell apart."""
     axes = [k for k, variable in enumerate(block.variables) if variable.kind == "continuous"]
     if (count := math.comb(len(axes) + degree, degree)) > MOST_COLUMNS:
         raise ValueError(
@@ -61,6 +59,12 @@ def local_columns(block: Block, options: Options) -> tuple[Column, ...]:
         aliased = collinear_columns(block.values[:, axes], [block.names[k] for k in axes])
         if aliased:
             raise ValueError(f"{aliased} are collinear, so their slopes are unknown. Remove one.")
-    values = {k: len(np.unique(block.values[:, k])) if degree > 1 else 2 for k in axes}
     columns = polynomial_columns(axes, degree)
-    return tuple(c for c in columns if all(c.monomial.count(k) < values[k] for k in c.monomial))
+    if degree < 2:
+        return columns
+    distinct = {k: len(np.unique(block.values[:, k])) for k in axes}
+    return tuple(
+        column
+        for column in columns
+        if all(column.monomial.count(k) < distinct[k] for k in column.monomial)
+    )

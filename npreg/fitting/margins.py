@@ -184,18 +184,15 @@ def read_groups(over: Any, dataset: Dataset) -> tuple[list[str], Ints]:
     """The groups' names, and each row's group."""
     if over is None:
         return [""], np.zeros(dataset.nobs, dtype=np.int64)
-    frame = dataset.frame
     if isinstance(over, pd.Series):
         keys = dataset.aligned(over, "over").to_frame(over.name or "group")
     else:
         columns = [over] if isinstance(over, str) else list(over)
-        for column in columns:
-            if not isinstance(column, str) or column not in frame:
-                raise ValueError(
-                    f"over={column!r} is not among the model's columns, {list(frame)}. For "
-                    "another, pass it as a Series: over=data['name']."
-                )
-        keys = frame[columns]
+        if not all(isinstance(column, str) for column in columns):
+            raise ValueError(
+                "over must name columns of the model. For other groups, pass a Series."
+            )
+        keys = pd.DataFrame({column: dataset.aligned(column, "over").array for column in columns})
     if keys.isna().any(axis=None):
         raise ValueError("over is missing for some of the rows that the model uses.")
     grouped = keys.reset_index(drop=True).groupby(list(keys), observed=True)

@@ -1,62 +1,54 @@
-"""The options that estimators share, checked once."""
+"""The options that estimators share: their choices, their defaults, and one check of them."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields
+from typing import Any, Literal, TypeVar, get_args
 
-from npreg.common import check_choice, check_count, reject_unknown
+import numpy as np
+import pandas as pd
+
+from npreg.common import check_choice, check_count
+from npreg.engine import parallel
 from npreg.engine.profiles import ORDERS
 from npreg.outputs.bandwidth import Bandwidth
-from npreg.sampling.resampling import SCHEMES, Resampler
+from npreg.sampling.resampling import Resampler
+
+BandwidthType = Literal["fixed", "generalized_nn", "adaptive_nn"]
+ContinuousKernel = Literal["gaussian", "epanechnikov", "epan2", "quartic", "uniform"]
+KernelOrder = Literal[2, 4, 6, 8]
+UnorderedKernel = Literal["aitchisonaitken", "liracine"]
+OrderedKernel = Literal["liracine", "wangvanryzin", "racineliyan"]
+RuleOfThumb = Literal["normal-reference", "scott", "silverman", "iqr"]
+CovarianceType = Literal["robust", "asymptotic", "bootstrap"]
+BootstrapScheme = Literal["wild", "pairs", "block"]
+Missing = Literal["drop", "raise"]
+ByTerm = Mapping[str, float] | Sequence[float] | pd.Series | np.ndarray | float
+GivenBandwidths = Bandwidth | ByTerm
+ColumnLike = str | pd.Series | np.ndarray | Sequence[Any]
+
+Value = TypeVar("Value")
 
 KERNEL_OPTIONS = ("bwtype", "ckertype", "ckerorder", "ukertype", "okertype")
-DATA_OPTIONS = ("weights", "cluster", "missing")
 MOST_DRAWS = 100_000
-_GENERALIZED = ("npreg", "npudens", "npcdens", "npconmode", "npplreg", "npscoef", "npksum")
-# A distribution function whose h moves with the point can fall as well as rise.
-_WITH_NEIGHBOURS = {
-    "generalized_nn": _GENERALIZED,
-    "adaptive_nn": (*_GENERALIZED, "npudist", "npcdist", "npqreg"),
-}
-
-
-class SharedOptions(TypedDict, total=False):
-    bws: Any
-    bwmethod: str | None
-    guards: bool
-    bwtype: str
-    ckertype: str
-    ckerorder: int
-    ukertype: str
-    okertype: str | None
-    weights: Any
-    cluster: Any
-    missing: str
-    cov_type: str
-    bootstrap: str
-    nboot: int
-    block_length: int | None
-    undersmooth: bool
-    nmulti: int | None
-    seed: int
-    n_jobs: int
-    progress: bool | None
+_FEWEST_DRAWS = 19  # the fewest with which a test can reject at the 5% level
+_BOOTSTRAP_OPTIONS = ("bootstrap", "nboot", "block_length")
 
 
 @dataclass(frozen=True)
 class Options:
-    """A call's options, less its data. `own` holds those that only its estimator has."""
+    """The shared options of one call, checked, and with every default filled in."""
 
     bws: Any = None
     bwmethod: str | None = None
     guards: bool = True
-    bwtype: str = "fixed"
-    ckertype: str = "gaussian"
-    ckerorder: int = 2
-    ukertype: str = "aitchisonaitken"
-    okertype: str | None = None
-    cov_type: str = "robust"
-    bootstrap: str = "wild"
+    bwtype: BandwidthType = "fixed"
+    ckertype: ContinuousKernel = "gaussian"
+    ckerorder: KernelOrder = 2
+    ukertype: UnorderedKernel = "aitchisonaitken"
+    okertype: OrderedKernel | None = None  # the default depends on the variable's role
+    cov_type: CovarianceType = "robust"
+    bootstrap: BootstrapScheme = "wild"
     nboot: int = 399
     block_length: int | None = None
     undersmooth: bool = False
@@ -64,28 +56,28 @@ class Options:
     seed: int = 0
     n_jobs: int = -1
     progress: bool | None = None
-    own: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_choice("bwtype", self.bwtype, ("fixed", "generalized_nn", "adaptive_nn"))
-        check_choice("ckertype", self.ckertype, ORDERS)
+        check_choice("bwtype", self.bwtype, get_args(BandwidthType))
+        check_choice("ckertype", self.ckertype, get_args(ContinuousKernel))
         check_count("ckerorder", self.ckerorder)
         check_choice(
             f"With ckertype={self.ckertype!r}, ckerorder", self.ckerorder, ORDERS[self.ckertype]
         )
-        check_choice("ukertype", self.ukertype, ("aitchisonaitken", "liracine"))
-        check_choice("okertype", self.okertype, (None, "liracine", "wangvanryzin", "racineliyan"))
-        check_choice("cov_type", self.cov_type, ("robust", "asymptotic", "bootstrap"))
-        check_choice("bootstrap", self.bootstrap, SCHEMES)
+        check_choice("ukertype", self.ukertype, get_args(UnorderedKernel))
+        check_choice("okertype", self.okertype, (None, *get_args(OrderedKernel)))
+        check_choice("cov_type", self.cov_type, get_args(CovarianceType))
+        check_choice("bootstrap", self.bootstrap, get_args(BootstrapScheme))
         check_choice("guards", self.guards, (False, True))
         check_choice("undersmooth", self.undersmooth, (False, True))
         check_choice("progress", self.progress, (None, False, True))
         check_count("seed", self.seed, least=0)
-        check_count("nboot", self.nboot, least=19)
+        check_count("nboot", self.nboot, least=_FEWEST_DRAWS)
         check_count("n_jobs", self.n_jobs, least=-1024)
-        for name in ("nmulti", "block_length"):
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name))
+        if self.nmulti is not None:
+            check_count("nmulti", self.nmulti)
+        if self.block_length is not None:
+            check_count("block_length", self.block_length)
         if self.n_jobs == 0:
             raise ValueError(
                 "n_jobs must be a number of cores, or -1 for all that are ours, not 0."
@@ -100,67 +92,71 @@ class Options:
         return Resampler(self.bootstrap, self.nboot, self.seed, self.block_length)
 
     @property
-    def stored(self) -> dict[str, Any]:
-        """The options that give bandwidths their meaning."""
-        return {name: getattr(self, name) for name in KERNEL_OPTIONS} | dict(self.own)
+    def kernel_options(self) -> dict[str, Any]:
+        """The shared options that give bandwidths their meaning."""
+        return {name: getattr(self, name) for name in KERNEL_OPTIONS}
+
+    def working(self) -> AbstractContextManager[None]:
+        """A context in which work runs under this call's `n_jobs` and `progress`."""
+        return parallel.working(n_jobs=self.n_jobs, progress=self.progress)
 
 
 def read_options(
-    function: str,
-    given: Mapping[str, Any],
-    own: Mapping[str, Any] | None = None,
-    without: Iterable[str] = (),
-) -> tuple[Options, dict[str, Any]]:
-    """The checked options, and the arguments among them for `build_dataset`.
+    arguments: Mapping[str, Any], bwtypes: Sequence[BandwidthType] = get_args(BandwidthType)
+) -> Options:
+    """The shared options among a call's arguments. An estimator passes its `locals()`.
 
-    `own` has the estimator's own options, None where not given; `without` names shared ones
-    that it lacks. A `Bandwidth` in `bws` supplies its stored options, which must not conflict.
+    None asks for an option's default. A `Bandwidth` in `bws` supplies the kernels that it was
+    chosen with. `bwtypes` are those that have a meaning for this estimator.
     """
-    own, given = dict(own or {}), dict(given)
-    reject_unknown(function, given, {*SharedOptions.__annotations__, *own} - set(without))
-    if isinstance(bws := given.get("bws"), Bandwidth):
-        _adopt(bws, given, [name for name in KERNEL_OPTIONS if name not in without])
-        _adopt(bws, own, list(own))
-        if bws.options.get("bwmatrix") == "covariance" and "bwmatrix" not in own:
-            raise ValueError(
-                f"bws was chosen with bwmatrix='covariance', which {function} lacks, so its h is "
-                "not in the variables' units."
-            )
-    if given.get("cov_type") != "bootstrap":
-        for name in {"bootstrap", "nboot", "block_length"} & set(given):
-            raise ValueError(f"{name} applies only with cov_type='bootstrap'.")
-    if given.get("bootstrap") == "block" and given.get("cluster") is not None:
-        raise ValueError("bootstrap='block' cannot keep clusters whole. Use 'pairs' or 'wild'.")
-    if given.get("cov_type") == "asymptotic" and given.get("cluster") is not None:
-        raise ValueError("cov_type='asymptotic' assumes independent rows, so it takes no cluster.")
-    data_arguments = {name: given.pop(name) for name in DATA_OPTIONS if name in given}
-    options = Options(**given, own=own)
+    bws = arguments.get("bws")
+    given = {field.name: arguments.get(field.name) for field in fields(Options)}
+    for name in KERNEL_OPTIONS:
+        if name in arguments:
+            given[name] = adopted(bws, name, given[name])
+    if "bwmatrix" not in arguments and adopted(bws, "bwmatrix", None) == "covariance":
+        raise ValueError(
+            "bws was chosen with bwmatrix='covariance', which this estimator lacks, so its h is "
+            "not in the variables' units."
+        )
+    _check_covariance(arguments)
+    options = Options(**{name: value for name, value in given.items() if value is not None})
     if options.bwtype != "fixed":
-        _check_neighbours(function, options)
-    return options, data_arguments
+        _check_neighbours(options, bwtypes)
+    return options
 
 
-def _adopt(bws: Bandwidth, chosen: dict[str, Any], names: list[str]) -> None:
-    """Fill in these options from stored bandwidths, and refuse a choice that contradicts them."""
-    for name in names:
-        if (used := bws.conflict(name, chosen.get(name))) is not None:
-            raise ValueError(
-                f"{name}={chosen[name]!r}, but bws was chosen with {name}={used!r}. "
-                "To use its numbers regardless, pass its .values."
-            )
-        if chosen.get(name) is None and name in bws.options:
-            chosen[name] = bws.options[name]
+def adopted(bws: object, option: str, given: Value | None) -> Value | None:
+    """An option as given, or else as stored in `bws`. The two must not contradict each other."""
+    if not isinstance(bws, Bandwidth):
+        return given
+    if (used := bws.conflict(option, given)) is not None:
+        raise ValueError(
+            f"{option}={given!r}, but bws was chosen with {option}={used!r}. "
+            "To use its numbers regardless, pass its .values."
+        )
+    return bws.options.get(option) if given is None else given
 
 
-def _check_neighbours(function: str, options: Options) -> None:
+def _check_covariance(arguments: Mapping[str, Any]) -> None:
+    cov_type, clustered = arguments.get("cov_type"), arguments.get("cluster") is not None
+    for name in _BOOTSTRAP_OPTIONS:
+        if arguments.get(name) is not None and cov_type != "bootstrap":
+            raise ValueError(f"{name} applies only with cov_type='bootstrap'.")
+    if clustered and arguments.get("bootstrap") == "block":
+        raise ValueError("bootstrap='block' cannot keep clusters whole. Use 'pairs' or 'wild'.")
+    if clustered and cov_type == "asymptotic":
+        raise ValueError("cov_type='asymptotic' assumes independent rows, so it takes no cluster.")
+
+
+def _check_neighbours(options: Options, bwtypes: Sequence[BandwidthType]) -> None:
     """Refuse nearest neighbours wherever only a fixed bandwidth has a meaning."""
     bwtype = f"bwtype={options.bwtype!r}"
-    if function not in (able := _WITH_NEIGHBOURS[options.bwtype]):
-        raise ValueError(f"{bwtype} is for {', '.join(able)}. In {function}, use bwtype='fixed'.")
+    if options.bwtype not in bwtypes:
+        usable = " or ".join(f"bwtype={each!r}" for each in bwtypes)
+        raise ValueError(f"{bwtype} is not for this estimator. Use {usable}.")
     if options.bwmethod is not None and not str(options.bwmethod).startswith("cv."):
         raise ValueError(
             f"{bwtype} needs a number of neighbours, which bwmethod={options.bwmethod!r} does not "
             "give. Use cross-validation, or give bws."
         )
-    if options.own.get("bounds") or options.own.get("bwmatrix") == "covariance":
-        raise ValueError(f"bounds and bwmatrix need bwtype='fixed', not {bwtype}.")

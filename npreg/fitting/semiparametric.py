@@ -1,29 +1,22 @@
-"""What the results of the semiparametric models and the splines share."""
+"""What the fits of models with a linear part share."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
-from npreg.common import Bools, Floats, Ints, chosen_names
+from npreg.common import Floats
 from npreg.data import Block, Dataset, LinearBlock
-from npreg.fitting.bandwidths import make_sample
+from npreg.fitting.model import make_sample
+from npreg.fitting.regression import RegressionFit
 from npreg.inference.averages import Averages
-from npreg.inference.sandwich import ConstantVariance
-from npreg.inference.smoothers import SmootherInference
-from npreg.outputs.prediction import Pointwise, Prediction, Predictions
-from npreg.results.base import KernelResults
-from npreg.results.regression import SmootherResults
 from npreg.sampling.sample import Sample
 from npreg.smoothing.linear_part import Layout
-from npreg.smoothing.queries import Query
 
 
 def linear_part(dataset: Dataset) -> LinearBlock:
+    """The model matrix of a formula that has one."""
     assert dataset.linear is not None
     return dataset.linear
 
@@ -39,46 +32,34 @@ def joint_block(dataset: Dataset) -> tuple[Block, Layout]:
 def check_identified(dataset: Dataset) -> None:
     """Refuse a linear column that is a function of the smoothed variables alone."""
     linear, smoothed = linear_part(dataset), dataset.parts[0]
-    shared = {column for v in linear.base.variables for column in v.columns}
-    sources = {  # the columns that a smoothed variable reveals in full, as log(x) does x
-        v.columns[0]
-        for v, values in zip(smoothed.variables, smoothed.values.T, strict=True)
-        if len(v.columns) == 1
-        and v.columns[0] in shared
-        and len(np.unique(values)) == dataset.frame[v.columns[0]].nunique()
-    }
-    for name, pieces in zip(linear.names, linear.columns, strict=True):
-        variables = [linear.base.variables[j] for _, j, _ in pieces]
-        if all(v.name in smoothed.names or set(v.columns) <= sources for v in variables):
+    linear_sources = {column for variable in linear.base.variables for column in variable.columns}
+    revealed: set[str] = set()  # columns that a smoothed variable shows in full, as log(x) does x
+    for variable, values in zip(smoothed.variables, smoothed.values.T, strict=True):
+        if len(variable.columns) != 1 or variable.columns[0] not in linear_sources:
+            continue
+        if len(np.unique(values)) == dataset.frame[variable.columns[0]].nunique():
+            revealed.update(variable.columns)
+    for name, factors in zip(linear.names, linear.columns, strict=True):
+        variables = [linear.base.variables[j] for _, j, _ in factors]
+        if all(each.name in smoothed.names or set(each.columns) <= revealed for each in variables):
             raise ValueError(
                 f"{name!r} depends only on variables right of the |, so its coefficient is not "
                 "identified. Keep it on one side."
             )
 
 
-def coefficient_averages(smoother: Any, rows: Ints | None) -> Averages:
-    """A smoother's coefficients, in the form that `SmootherInference.of_averages` takes."""
-    fit = getattr(smoother, "plain", smoother)
-    return Averages(fit.coefficients, fit.influence, np.zeros_like(fit.influence), 0)
+def coefficients_as_averages(coefficients: Floats, weights: Floats) -> Averages:
+    """Coefficients with these weights [row, coefficient] on the responses, for `of_averages`.
 
-
-class StructuredResults(SmootherResults):
-    """A regression in which a kernel smooths only part of each row.
-
-    With `cov_type="asymptotic"`, errors have one variance and there is no bias correction.
+    Unlike an average effect, a coefficient has no spread over the rows to add to its variance.
     """
-
-    @cached_property
-    def _plain(self) -> SmootherInference:
-        if self.options.cov_type == "asymptotic":
-            return SmootherInference(
-                ConstantVariance(self.smoother), "robust", self.options.resampler
-            )
-        return super()._plain
+    return Averages(coefficients, weights, np.zeros_like(weights), 0)
 
 
-class SemiparametricResults(StructuredResults):
-    """A regression with a linear part. `params` are its coefficients."""
+class SemiparametricFit(RegressionFit):
+    """A regression with a linear part, in which the kernel smooths only part of each row."""
+
+    homoskedastic_asymptotics = True
 
     @cached_property
     def _joint(self) -> tuple[Block, Layout]:
@@ -90,35 +71,15 @@ class SemiparametricResults(StructuredResults):
 
     @property
     def layout(self) -> Layout:
+        """Where the linear and the smoothed variables lie in `block`."""
         return self._joint[1]
 
     @cached_property
-    def _joint_sample(self) -> Sample:
-        dataset, block = self.dataset, self.block
-        sample = make_sample(dataset, block.variables, block.values, dataset.response.values)
-        clusters = self._clusters
+    def joint_sample(self) -> Sample:
+        """All of `block` and the response, under any clusters that the guards found."""
+        sample = make_sample(self.dataset, self.block, self.dataset.response.values)
+        clusters = self.sample.clusters
         return sample if clusters is None else sample.with_clusters(clusters)
 
-    def _smoothed(self, rows: Floats) -> Floats:
+    def smoothed(self, rows: Floats) -> Floats:
         return rows[:, self.layout.smoothed]
-
-    def _output(self, output: int, rows: Floats) -> Pointwise:
-        return self._intervals(Query(rows, output))
-
-    def _by_output(
-        self,
-        outputs: dict[str, int],
-        terms: str | Sequence[str] | None,
-        encoded: tuple[Floats, pd.Index, Bools],
-    ) -> Predictions:
-        """Intervals for the chosen ones among the smoother's named outputs."""
-        parts: dict[object, Prediction] = {}
-        for name in chosen_names("terms", terms, list(outputs)):
-            parts[name] = self._prediction(partial(self._output, outputs[name]), *encoded)
-        return Predictions("term", parts)
-
-    def _tables(self, alpha: float) -> list[pd.DataFrame]:
-        return [self.estimates.table(alpha), *KernelResults._tables(self, alpha)]
-
-    def _effect_notes(self) -> list[str]:
-        return []

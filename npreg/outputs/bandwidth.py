@@ -69,7 +69,7 @@ class Bandwidth:
         return tuple(guard.note for guard in self.guards)
 
     def by_response(self) -> dict[str, Bandwidth]:
-        """The bandwidths of each of `npplreg`'s regressions; empty for other models."""
+        """The bandwidths of each regression in a model that has several; else empty."""
         groups: dict[str, list[TermBandwidth]] = {}
         for term in self.terms:
             groups.setdefault(term.response, []).append(replace(term, response=""))
@@ -83,7 +83,7 @@ class Bandwidth:
 
     @property
     def values(self) -> pd.Series:
-        """h, λ or the number of neighbours, by term. For `npplreg`, a row for each regression."""
+        """h, λ or the number of neighbours, by term; with several regressions, a row for each."""
         return self._by_term("value", "bandwidth")
 
     @property
@@ -156,7 +156,7 @@ class Bandwidth:
                 TermBandwidth(**term | {"levels": tuple(_typed(term["levels"], list))})
                 for term in stored["terms"]
             )
-            lacking = not terms and stored["estimator"] != "crs"  # a spline may have only knots
+            lacking = not terms and "knots" not in stored["options"]  # a spline may have only those
             if lacking or len({(term.response, term.name) for term in terms}) < len(terms):
                 raise ValueError("it must have each term once")
             return cls(

@@ -13,10 +13,11 @@ import pandas as pd
 from scipy.special import ndtr, stdtrit
 
 from npreg.common import Bools, Floats, check_fraction
+from npreg.data import NewRows
 from npreg.engine import parallel
 
 MOST_BAND_POINTS = 2000
-_BAND_DRAWS = 10_000
+_BAND_DRAWS = 10_000  # simulation then moves a 95% band's level by about 0.2 points
 _DRAWS_PER_TASK = 1000
 _SECONDS_PER_PRODUCT = 5e-11  # of two numbers, within a matrix product on one core
 
@@ -36,47 +37,56 @@ class Pointwise:
     covariance: Callable[[], Floats]
     support: tuple[float, float] = (-math.inf, math.inf)
 
+    @classmethod
+    def empty(cls) -> Pointwise:
+        """The estimates at no rows."""
+        none = np.empty(0)
+        return cls(none, none, none, none, math.inf, partial(np.empty, (0, 0)))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
     """Estimates and intervals, with a row for each row asked about (NaN if it was incomplete)."""
 
     estimates: Pointwise
-    index: pd.Index
-    complete: Bools
+    rows: NewRows
     extrapolated: Bools
     # A uniform band is computed later, under the `n_jobs` and `progress` of the fit.
     settings: parallel.Settings = field(default_factory=parallel.current)
 
-    def _padded(self, values: np.ndarray, filler: object = np.nan) -> np.ndarray:
-        padded = np.full(len(self.index), filler)
-        padded[self.complete] = values
-        return padded
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the rows."""
+        return self.rows.index
 
     @property
     def predicted_mean(self) -> Floats:
-        return self._padded(self.estimates.mean)
+        """The estimates."""
+        return self.rows.pad(self.estimates.mean)
 
     @property
     def se_mean(self) -> Floats:
-        return self._padded(self.estimates.se)
+        """Their standard errors."""
+        return self.rows.pad(self.estimates.se)
 
     def conf_int(self, alpha: float = 0.05, uniform: bool = False) -> Floats:
         """Lower and upper limits; if `uniform`, of a band that covers at all these rows at once."""
         check_fraction("alpha", alpha)
-        found = self.estimates
-        if uniform and len(found.mean) > MOST_BAND_POINTS:
+        estimates = self.estimates
+        if uniform and len(estimates.mean) > MOST_BAND_POINTS:
             raise ValueError(
                 f"A uniform band takes at most {MOST_BAND_POINTS:,} points, not "
-                f"{len(found.mean):,}. Ask for it on a grid."
+                f"{len(estimates.mean):,}. Ask for it on a grid."
             )
         tail = alpha / 2
         if uniform:
             with parallel.working(n_jobs=self.settings.n_jobs, progress=self.settings.progress):
-                tail = _uniform_tail(found.covariance(), alpha)
-        margin = -stdtrit(found.df, tail) * found.corrected_se
-        limits = (np.clip(found.corrected + sign * margin, *found.support) for sign in (-1, 1))
-        return np.column_stack([self._padded(limit) for limit in limits])
+                tail = _uniform_tail(estimates.covariance(), alpha)
+        margin = -stdtrit(estimates.df, tail) * estimates.corrected_se
+        limits = (
+            np.clip(estimates.corrected + sign * margin, *estimates.support) for sign in (-1, 1)
+        )
+        return np.column_stack([self.rows.pad(limit) for limit in limits])
 
     def summary_frame(self, alpha: float = 0.05, uniform: bool = False) -> pd.DataFrame:
         """The estimate and its error, the interval, and the corrected estimate at its centre."""
@@ -86,9 +96,9 @@ class Prediction:
             "mean_se": self.se_mean,
             "mean_ci_lower": lower,
             "mean_ci_upper": upper,
-            "mean_bc": self._padded(self.estimates.corrected),
-            "mean_bc_se": self._padded(self.estimates.corrected_se),
-            "extrapolated": self._padded(self.extrapolated, False),
+            "mean_bc": self.rows.pad(self.estimates.corrected),
+            "mean_bc_se": self.rows.pad(self.estimates.corrected_se),
+            "extrapolated": self.rows.pad(self.extrapolated, False),
         }
         return pd.DataFrame(columns, self.index)
 

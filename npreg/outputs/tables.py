@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 THREE_DECIMAL_COLUMNS = {"t", "z", "P>|t|", "P>|z|", "p-value"}
 
+Header = list[tuple[str, object]]
+"""The labels and values above a summary's tables."""
+
 
 def format_cell(value: object, column: str = "") -> str:
     """A value as one line of text: at least three significant digits, and blank if missing.

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 
 from npreg.common import Floats, check_choice, check_count, check_fraction
 from npreg.data import Block
+from npreg.fitting.fit import Fit
 from npreg.outputs.prediction import MOST_BAND_POINTS
 from npreg.plots import drawing
-from npreg.plots.drawing import Panel
 
-if TYPE_CHECKING:
-    pass
+DataMarks = Literal["auto", "scatter", "rug", "none"]
+
+_REGRESSION_TRIM = 0.01  # of the rows at each end, where a regression is noisy
 
 
 @dataclass(frozen=True)
@@ -25,18 +26,18 @@ class View:
 
     block: Block
     weights: Floats
-    terms: Sequence[str] | None = None
-    at: Mapping[str, Any] | None = None
-    alpha: float = 0.05
-    uniform: bool = False
-    points: int | None = None
-    trim: float = 0.01
-    data: str = "auto"
+    terms: Sequence[str] | None
+    at: Mapping[str, Any] | None
+    alpha: float
+    uniform: bool
+    points: int | None
+    trim: float
+    data: DataMarks
 
     def __post_init__(self) -> None:
         check_fraction("alpha", self.alpha)
         check_choice("uniform", self.uniform, (False, True))
-        check_choice("data", self.data, ("auto", "scatter", "rug", "none"))
+        check_choice("data", self.data, get_args(DataMarks))
         if self.points is not None:
             check_count("points", self.points, least=3)
             if self.points > MOST_BAND_POINTS:
@@ -87,7 +88,14 @@ class View:
             row[axis] = value
         return row
 
+    def along(self, axis: int, grid: Floats) -> Floats:
+        """Coded rows in which one term takes these values, and the others are `held`."""
+        rows = np.tile(self.held(), (len(grid), 1))
+        rows[:, axis] = grid
+        return rows
+
     def held_note(self, row: Floats, varied: Sequence[int]) -> str:
+        """A caption with the values in this row of the terms that are not varied."""
         settings = [
             f"{v.name}\xa0=\xa0{v.levels[int(value)] if v.levels else format(value, '.4g')}"
             for k, (v, value) in enumerate(zip(self.block.variables, row, strict=True))
@@ -108,4 +116,35 @@ class View:
         return np.linspace(low, high, self.points or points), ()
 
 
-PlotKind = Callable[[Any, View], list[Panel]]
+def make_view(
+    fit: Fit,
+    terms: str | Sequence[str] | None,
+    at: Mapping[str, Any] | None,
+    alpha: float,
+    uniform: bool,
+    points: int | None,
+    trim: float | None,
+    data: DataMarks,
+) -> View:
+    """The view of a fit that these arguments of `plot` ask for."""
+    if terms is not None:
+        terms = [terms] if isinstance(terms, str) else list(terms)
+    if trim is None:
+        trim = 0.0 if fit.observed is None else _REGRESSION_TRIM
+    if isinstance(at, Mapping):
+        at = _columns_as_terms(fit, at)
+    return View(fit.block, fit.dataset.weights, terms, at, alpha, uniform, points, trim, data)
+
+
+def _columns_as_terms(fit: Fit, at: Mapping[str, Any]) -> dict[str, Any]:
+    """`at` with a column, such as income, turned into the terms made of it: np.log(income)."""
+    block = fit.block
+    terms = [v for v in block.variables if v.name not in at and set(v.columns) <= set(at)]
+    columns = {name: at[name] for variable in terms for name in variable.columns}
+    if not columns:
+        return dict(at)
+    if any(np.ndim(value) for value in columns.values()):
+        raise ValueError(f"at takes one value for each column, not {columns}.")
+    row = block.decode(block.encode(fit.dataset.frame[:1].assign(**columns))[0])
+    rest = {name: value for name, value in at.items() if name in block.names or name not in columns}
+    return rest | {variable.name: row[variable.name].tolist()[0] for variable in terms}

@@ -10,21 +10,13 @@ import pandas as pd
 
 from npreg.common import Bools, Floats
 from npreg.data import Block, Dataset, Variable
+from npreg.estimators.quantile.results import QuantileResults
+from npreg.fitting.fit import Fit
+from npreg.fitting.outcomes import outcomes_of
+from npreg.rbridge.counterparts import COUNTERPARTS, Counterpart
 from npreg.rbridge.source import r_literal, r_names
+from npreg.results.base import Results, fit_of
 
-BANDWIDTH_FUNCTIONS = {
-    "npreg": "npregbw",
-    "npudens": "npudensbw",
-    "npudist": "npudistbw",
-    "npcdens": "npcdensbw",
-    "npconmode": "npcdensbw",
-    "npcdist": "npcdistbw",
-    "npqreg": "npcdistbw",
-    "npplreg": "npplregbw",
-    "npscoef": "npscoefbw",
-    "npindex": "npindexbw",
-}
-CONDITIONAL = ("npcdens", "npconmode", "npcdist", "npqreg")
 _NP_CRITERIA = ("cv.ls", "cv.aic", "cv.ml", "cv.cdf")
 _LONGEST_FORMULA = 500  # characters; np 0.60-20 loses columns of a longer one with two parts
 _R_NUMBER = re.compile(r"\s*[-+]?(0x[\da-fp.+-]+|inf(inity)?|[\d.]+([ed][-+]?\d*)?)\s*", re.I)
@@ -71,6 +63,10 @@ class NpCall:
     python_formula: str
 
     @property
+    def counterpart(self) -> Counterpart:
+        return COUNTERPARTS[self.estimator]
+
+    @property
     def columns(self) -> list[RColumn]:
         return [column for side in self.sides for column in side]
 
@@ -100,7 +96,7 @@ class NpCall:
         if "bwtype" not in self.options:
             return tied
         points = data if self.options["bwtype"] == "adaptive_nn" else at
-        columns = self.columns if self.estimator in CONDITIONAL else self.sides[-1]
+        columns = self.columns if self.counterpart.family == "conditional" else self.sides[-1]
         for column, counts in zip(columns, np.atleast_2d(self.bws).T, strict=True):
             if column.name in points.select_dtypes(float):
                 values, k = np.unique(data[column.name]), int(counts.max())
@@ -118,7 +114,7 @@ class NpCall:
     def bandwidth_code(self, changes: dict[str, Any] | None = None) -> str:
         arguments = {"bws": self.bws, "bandwidth.compute": False, **self.options, **(changes or {})}
         listed = _arguments(arguments, ",\n    ")
-        return f"{BANDWIDTH_FUNCTIONS[self.estimator]}({self.formula}, data = data{listed})"
+        return f"{self.counterpart.bandwidth_function}({self.formula}, data = data{listed})"
 
     def fit_code(self, more: str = "") -> str:
         """The estimate from a bandwidth object `bw`, with `more` arguments."""
@@ -141,14 +137,20 @@ class NpCall:
         return "\n".join(lines)
 
 
-def np_call(fit: Any) -> NpCall:
+def counterpart_of(results: object) -> Counterpart:
+    """The row for these results, or a ValueError if np has no such estimator."""
+    name = type(results).__name__
+    if isinstance(results, Results):
+        name = fit_of(results).model.estimator
+    if name not in COUNTERPARTS:
+        raise ValueError(f"np has no counterpart of {name}. It has {', '.join(COUNTERPARTS)}.")
+    return COUNTERPARTS[name]
+
+
+def np_call(results: Results[Fit]) -> NpCall:
     """Translate a fit, or raise ValueError if np has no way to estimate the same model."""
-    estimator = getattr(fit, "estimator", type(fit).__name__)
-    if estimator not in BANDWIDTH_FUNCTIONS:
-        raise ValueError(
-            f"np has no counterpart of {estimator}. It has {', '.join(BANDWIDTH_FUNCTIONS)}."
-        )
-    settings = fit_settings(fit)
+    estimator, fit = counterpart_of(results).name, fit_of(results)
+    settings = fit_settings(results)
     smoothed = smoothed_variables(estimator, fit.dataset)
     _check_expressible(estimator, settings, fit.dataset)
     bws = np.array(fit.bandwidth.values, dtype=float)
@@ -169,24 +171,25 @@ def np_call(fit: Any) -> NpCall:
     return NpCall(estimator, sides, bws, options, fit_options, fit.dataset.formula)
 
 
-def fit_settings(fit: Any) -> dict[str, Any]:
+def fit_settings(results: Results[Fit]) -> dict[str, Any]:
     """A fit's options, with the defaults that depend on its estimator filled in."""
-    settings = {**vars(fit.options), **fit.options.own}
-    modelled = fit.dataset.response if fit.estimator in CONDITIONAL else None
-    modelled = fit.dataset.parts[0] if fit.estimator in ("npudens", "npudist") else modelled
-    ordered = modelled and any(variable.kind == "ordered" for variable in modelled.variables)
+    fit = fit_of(results)
+    settings = {**vars(fit.options), **fit.model.settings}
+    ordered_outcome = counterpart_of(results).family in ("joint", "conditional") and any(
+        variable.kind == "ordered" for variable in outcomes_of(fit.dataset).variables
+    )
     defaults = {
-        "okertype": "racineliyan" if ordered else "liracine",
+        "okertype": "racineliyan" if ordered_outcome else "liracine",
         "regtype": "lc",
         "bwmethod": fit.bandwidth.method,
-        "tau": getattr(fit, "tau", None),
+        "tau": results.tau if isinstance(results, QuantileResults) else None,
     }
     return defaults | {name: value for name, value in settings.items() if value is not None}
 
 
 def smoothed_variables(estimator: str, dataset: Dataset) -> list[Variable]:
     """The variables that have a bandwidth, in np's order."""
-    blocks = [dataset.response] if estimator in CONDITIONAL else []
+    blocks = [dataset.response] if COUNTERPARTS[estimator].family == "conditional" else []
     return [variable for block in (*blocks, *dataset.parts) for variable in block.variables]
 
 
@@ -245,7 +248,7 @@ def _check_expressible(estimator: str, settings: dict[str, Any], data: Dataset) 
 def _np_options(estimator: str, settings: dict[str, Any], smoothed: list[Variable]) -> dict:
     """The options that bear on the model, under np's names."""
     kinds = {variable.kind for variable in smoothed} or {"continuous"}
-    options = {}
+    counterpart, options = COUNTERPARTS[estimator], {}
     if estimator in ("npreg", "npplreg"):
         regtype = settings["regtype"]
         options["regtype"] = ("lc", "ll")[settings["degree"]] if regtype == "lp" else regtype
@@ -259,9 +262,9 @@ def _np_options(estimator: str, settings: dict[str, Any], smoothed: list[Variabl
     if "continuous" in kinds and settings["ckerorder"] != 2:
         kernels.append("ckerorder")
     for name in kernels:
-        for side in ("x", "y") if estimator in CONDITIONAL else ("",):
+        for side in ("x", "y") if counterpart.family == "conditional" else ("",):
             options[name[0] + side + name[1:]] = settings[name]
-    if estimator in ("npcdist", "npqreg"):
+    if counterpart.cumulative:
         options.pop("uykertype", None)
     return options
 
@@ -290,7 +293,7 @@ def _sides(estimator: str, dataset: Dataset) -> Sides:
 def _readable_by_np(estimator: str, sides: Sides) -> Sides:
     """The same columns, under names that this estimator's formula can hold."""
     # np 0.60-20's npcdensbw takes a dot anywhere in its formula for "all other columns".
-    dot = "_" if BANDWIDTH_FUNCTIONS[estimator] == "npcdensbw" else "."
+    dot = "_" if COUNTERPARTS[estimator].bandwidth_function == "npcdensbw" else "."
     sides = _renamed(sides, r_names((column.name for side in sides for column in side), dot))
     if estimator in ("npplreg", "npscoef") and len(_formula(sides)) > _LONGEST_FORMULA:
         _, linear, smoothed = sides

@@ -11,26 +11,18 @@ import npreg
 from npreg.bandwidths.findings import Code
 from npreg.common import Floats
 from npreg.data import Dataset
-from npreg.rbridge.call import NpCall, fit_settings, np_call, smoothed_variables
+from npreg.estimators.mode import ModeResults
+from npreg.estimators.partially_linear.results import PartiallyLinearResults
+from npreg.estimators.smooth_coefficients.results import SmoothCoefficientResults
+from npreg.fitting.fit import Fit
+from npreg.rbridge.call import NpCall, counterpart_of, fit_settings, np_call, smoothed_variables
 from npreg.rbridge.differences import REASONS, is_sparse, option, tolerance
 from npreg.rbridge.session import r_value
 from npreg.rbridge.source import r_literal
+from npreg.results.base import Results, fit_of
+from npreg.results.kernel_means import ConditionalResults
+from npreg.results.regression import RegressionResults
 
-# What each estimator's result is called here, and the fields of np's fit for it and its error.
-_FIELDS = {
-    "npreg": ("mean", "mean", "merr"),
-    "npudens": ("density", "dens", "derr"),
-    "npudist": ("distribution", "dist", "derr"),
-    "npcdens": ("density", "condens", "conderr"),
-    "npcdist": ("distribution", "condist", "conderr"),
-    "npqreg": ("quantile", "quantile", None),
-    "npconmode": ("mode", "conmode", None),
-    "npplreg": ("mean", "mean", None),
-    "npscoef": ("mean", "mean", "merr"),
-    "npindex": ("mean", "mean", None),
-}
-_GRADIENTS = {"npreg": "grad", "npcdens": "congrad", "npcdist": "congrad", "npindex": "grad"}
-_DISTRIBUTIONS = ("npudist", "npcdist", "npqreg")
 _QUANTILE_TOLERANCE = 1e-6  # np finds a quantile by a search
 
 # A search whose steps have no length, which is np's only way to evaluate a criterion.
@@ -87,7 +79,7 @@ class _Quantity:
             return (gaps / np.maximum(scale, self.least_scale)).max(axis=1)
 
 
-def compare(fit: Any, new: Any = None) -> pd.DataFrame:
+def compare(fit: Results[Fit], new: Any = None) -> pd.DataFrame:
     """Have np estimate the same model at the same bandwidths, and set its numbers beside ours.
 
     Parameters
@@ -104,6 +96,17 @@ def compare(fit: Any, new: Any = None) -> pd.DataFrame:
         difference is within tolerance or deliberate, and `note` then gives the reason.
         `max_rel_diff` is the largest difference that is not deliberate, over np's largest value,
         and is what `tolerance` bounds.
+
+    References
+    ----------
+    Hayfield and Racine (2008), Nonparametric econometrics: the np package, *Journal of Statistical
+    Software* 27.
+
+    Examples
+    --------
+    >>> fit = npreg.npreg("logwage ~ age", load_dataset("cps71"), bws=[2])  # doctest: +SKIP
+    >>> bool(compare(fit)["agrees"].all())  # doctest: +SKIP
+    True
     """
     quantities = []
     if _has_ordered_probabilities(fit):
@@ -121,85 +124,101 @@ def compare(fit: Any, new: Any = None) -> pd.DataFrame:
     return pd.DataFrame([quantity.row() for quantity in quantities]).set_index("quantity")
 
 
-def _guards_change_estimates(fit: Any) -> bool:
+def _guards_change_estimates(results: Results[Fit]) -> bool:
     """Point masses are kept whole, and the coefficients of a series come from its differences."""
-    codes = [guard.code for guard in fit.choice.guards]
-    if fit.estimator in _DISTRIBUTIONS:
+    codes = [guard.code for guard in results.bandwidth.guards]
+    if counterpart_of(results).cumulative:
         return Code.POINT_MASS in codes
-    return fit.estimator == "npplreg" and Code.SPANS in codes
+    return isinstance(results, PartiallyLinearResults) and Code.SPANS in codes
 
 
-def _has_ordered_probabilities(fit: Any) -> bool:
-    if getattr(fit, "estimator", None) not in ("npudens", "npcdens", "npconmode", *_DISTRIBUTIONS):
+def _has_ordered_probabilities(results: Results[Fit]) -> bool:
+    """Whether the fit normalises an ordered kernel over its levels, which np cannot."""
+    counterpart = counterpart_of(results)
+    if counterpart.family not in ("joint", "conditional"):
         return False
-    kinds = [variable.kind for variable in smoothed_variables(fit.estimator, fit.dataset)]
-    return "ordered" in kinds and fit_settings(fit)["okertype"] == "racineliyan"
+    variables = smoothed_variables(counterpart.name, fit_of(results).dataset)
+    has_ordered = any(variable.kind == "ordered" for variable in variables)
+    return has_ordered and fit_settings(results)["okertype"] == "racineliyan"
 
 
-def _refit(fit: Any, **changes: Any) -> Any:
-    data, settings = fit.dataset, fit_settings(fit)
-    names = ("bwtype", "ckertype", "ckerorder", "ukertype", "tau", *fit.options.own)
+def _refit(results: Results[Fit], **changes: Any) -> Results[Fit]:
+    """The same model at the same bandwidths, under changed options."""
+    fit, settings = fit_of(results), fit_settings(results)
+    data = fit.dataset
+    names = ("bwtype", "ckertype", "ckerorder", "ukertype", "tau", *fit.model.settings)
     options = {name: settings[name] for name in names if settings.get(name) is not None}
     options |= {"weights": data.weights if data.weighted else None, "cluster": data.clusters}
     options |= {"n_jobs": fit.options.n_jobs, "progress": fit.options.progress}
-    bws = fit.bandwidth.values.to_numpy()
-    return getattr(npreg, fit.estimator)(data.formula, data.frame, bws=bws, **options | changes)
+    estimator, bws = getattr(npreg, fit.model.estimator), fit.bandwidth.values.to_numpy()
+    return estimator(data.formula, data.frame, bws=bws, **options | changes)
 
 
-def _estimates(fit: Any, call: NpCall, new: Any) -> Iterator[_Quantity]:
+def _estimates(results: Results[Fit], call: NpCall, new: Any) -> Iterator[_Quantity]:
     """What np reports at the sample rows or at new ones, with the main estimate first."""
-    at, estimator = call.frame(new), call.estimator
-    name, field, error = _FIELDS[estimator]
-    slopes = _GRADIENTS.get(estimator) if _has_comparable_gradients(fit.dataset, call) else None
-    theirs = _np_fields(call, at, new is not None, bool(slopes))
-    ours = fit.fittedvalues if new is None else fit.predict(new)
-    operations = ["integral"] if estimator in _DISTRIBUTIONS else []
+    at, counterpart, data = call.frame(new), call.counterpart, fit_of(results).dataset
+    gradient_field = counterpart.gradient if _has_comparable_gradients(data, call) else None
+    fields = _np_fields(call, at, new is not None, bool(gradient_field))
+    ours, theirs = results.predict(new), fields[counterpart.estimate]
+    operations = ["integral"] if counterpart.cumulative else []
     precision = tolerance(call, *operations)
-    excused = {**_kernel_faults(call), "Sparse windows": lambda: is_sparse(call, at)}
-    excused["Tied neighbours"] = lambda: call.tied_neighbours(at)
-    if estimator == "npplreg":  # every window in the sample bears on the coefficients
+    excused = {
+        **_kernel_faults(call),
+        "Sparse windows": lambda: is_sparse(call, at),
+        "Tied neighbours": lambda: call.tied_neighbours(at),
+    }
+    if isinstance(results, PartiallyLinearResults):
+        # Every window in the sample bears on the coefficients.
         excused["Sparse windows"] = lambda: (
             is_sparse(call, call.frame()).any() | is_sparse(call, at)
         )
-    if estimator == "npqreg":
-        y = fit.dataset.response.values
+    if counterpart.quantity == "quantile":
+        y = data.response.values
         outside = ((ours < y.min()) | (ours > y.max())).to_numpy().reshape(len(at), -1).any(axis=1)
         excused["Extreme quantiles"], precision = outside, _QUANTILE_TOLERANCE
-    if estimator == "npconmode":
-        levels = list(fit.dataset.response.variables[0].levels)
-        ours, theirs[field] = pd.Index(levels).get_indexer(ours), theirs[field].codes
-        chances = np.sort(fit.predict_proba(fit.dataset.frame if new is None else new), axis=1)
+    if isinstance(results, ModeResults):
+        ours = pd.Index(data.response.variables[0].levels).get_indexer(ours)
+        theirs = theirs.codes
+        chances = np.sort(results.predict_proba(new), axis=1)
         excused["Tied modes"] = chances[:, -1] - chances[:, -2] < 1e-9
         yield _Quantity(
-            "probability of the mode", chances[:, -1], theirs["condens"], precision, excused
+            "probability of the mode", chances[:, -1], fields["condens"], precision, excused
         )
-    yield _Quantity(name, ours, theirs[field], precision, excused)
-    if slopes:
-        gradients = fit.gradients if new is None else _gradients_at(fit, new)
-        spans = np.ptp((fit.dataset.linear or fit.dataset.parts[0]).values, axis=0)
-        typical = np.median(np.abs(theirs[field])) / spans  # the scale of a slope that is all but 0
-        limit = tolerance(
-            call, "derivative", *(f"{each} slope" for each in operations), *operations
-        )
-        yield _Quantity("gradients", gradients, theirs[slopes], limit, excused, typical)
-    if new is not None:
-        return
-    everywhere = {
-        "Sparse windows": lambda: is_sparse(call, at).any(),
-        "Tied neighbours": lambda: call.tied_neighbours(at).any(),
+    yield _Quantity(counterpart.quantity, ours, theirs, precision, excused)
+
+    if gradient_field:
+        assert isinstance(results, RegressionResults | ConditionalResults)
+        spans = np.ptp((data.linear or data.parts[0]).values, axis=0)
+        typical = np.median(np.abs(theirs)) / spans  # the scale of a slope that is all but 0
+        slope_operations = [f"{operation} slope" for operation in operations]
+        limit = tolerance(call, "derivative", *slope_operations, *operations)
+        gradients = _gradients(results, new)
+        yield _Quantity("gradients", gradients, fields[gradient_field], limit, excused, typical)
+    if new is None:
+        if isinstance(results, SmoothCoefficientResults):
+            ours = results.coefficients
+            yield _Quantity("coefficients", ours, fields["beta"], precision, excused)
+        yield from _sample_statistics(results, call, fields, precision)
+
+
+def _sample_statistics(
+    results: Results[Fit], call: NpCall, fields: dict[str, Any], precision: float
+) -> Iterator[_Quantity]:
+    """Coefficients, R² and errors. A difference at any one row excuses the first two."""
+    excused = {
+        "Sparse windows": lambda: is_sparse(call, call.frame()).any(),
+        "Tied neighbours": lambda: call.tied_neighbours(call.frame()).any(),
     }
-    if estimator == "npscoef":
-        yield _Quantity("coefficients", fit.coefficients, theirs["beta"], precision, excused)
-    if estimator == "npplreg":
-        yield _Quantity("coefficients", fit.params, theirs["xcoef"], precision, everywhere)
-    if "R2" in theirs:
-        yield _Quantity("R-squared", fit.rsquared, theirs["R2"], precision, everywhere, 1.0)
-    if error:
-        errors = fit.get_prediction().summary_frame()["mean_se"]
-        yield _Quantity("standard errors", errors, theirs[error], 1e-9, {"Standard errors": True})
-    if estimator == "npplreg":
-        errors = theirs["xcoeferr"]
-        yield _Quantity("standard errors", fit.bse, errors, 1e-9, {"Standard errors": True})
+    by_design = {"Standard errors": True}
+    if isinstance(results, PartiallyLinearResults):
+        yield _Quantity("coefficients", results.params, fields["xcoef"], precision, excused)
+    if isinstance(results, RegressionResults) and "R2" in fields:
+        yield _Quantity("R-squared", results.rsquared, fields["R2"], precision, excused, 1.0)
+    if call.counterpart.error:
+        errors = results.get_prediction().se_mean
+        yield _Quantity("standard errors", errors, fields[call.counterpart.error], 1e-9, by_design)
+    if isinstance(results, PartiallyLinearResults):
+        yield _Quantity("standard errors", results.bse, fields["xcoeferr"], 1e-9, by_design)
 
 
 def _has_comparable_gradients(data: Dataset, call: NpCall) -> bool:
@@ -209,8 +228,10 @@ def _has_comparable_gradients(data: Dataset, call: NpCall) -> bool:
     return not any(variable.levels for variable in data.response.variables)
 
 
-def _gradients_at(fit: Any, new: Any) -> Floats:
-    return np.column_stack([part.predicted_mean for part in fit.get_gradients(new).values()])
+def _gradients(results: RegressionResults | ConditionalResults, new: Any) -> Floats:
+    if new is None:
+        return results.gradients.to_numpy()
+    return np.column_stack([part.predicted_mean for part in results.get_gradients(new).values()])
 
 
 def _np_fields(call: NpCall, at: pd.DataFrame, is_new: bool, gradients: bool) -> dict[str, Any]:
@@ -248,9 +269,9 @@ def _grid(call: NpCall) -> pd.DataFrame:
     return pd.DataFrame(grid)
 
 
-def _criterion(fit: Any, call: NpCall) -> Iterator[_Quantity]:
+def _criterion(results: Results[Fit], call: NpCall) -> Iterator[_Quantity]:
     """The selection criterion, where np can be made to evaluate it at these bandwidths."""
-    estimator = call.estimator
+    estimator, counterpart, fit = call.estimator, call.counterpart, fit_of(results)
     if estimator == "npplreg" or "bwtype" in call.options:
         return
     if estimator == "npscoef":
@@ -266,17 +287,21 @@ def _criterion(fit: Any, call: NpCall) -> Iterator[_Quantity]:
         code = f'suppressWarnings({code})[c("method", "fval")]'
         found = r_value(code, data=call.frame(), grid=grid if len(grid) else 0)
         method, theirs = found["method"].item(), found["fval"]
-    convolved = method == "cv.ls" and estimator in ("npudens", "npcdens", "npconmode")
-    operations = ["convolution"] * convolved + ["integral"] * (estimator in _DISTRIBUTIONS)
+    is_density = counterpart.family in ("joint", "conditional") and not counterpart.cumulative
+    convolved = is_density and method == "cv.ls"
+    operations = ["convolution"] if convolved else []
+    if counterpart.cumulative:
+        operations.append("integral")
+    searched = fit.selection.searched
     excused = {
         **_kernel_faults(call),
         "Clusters": fit.dataset.clusters is not None,
-        "Search guards": bool(fit.choice.searched.hold_outs) or len(fit.choice.searched) < fit.nobs,
+        "Search guards": bool(searched.hold_outs) or len(searched) < results.nobs,
         "Uniform convolution": convolved and option(call, "ckertype") == "uniform",
         "Sparse windows": lambda: (
             (method == "cv.ml" and not theirs.item() > -1e300)  # a density left out was 0 or less
             or is_sparse(call, call.frame(), method != "cv.aic").any()
         ),
     }
-    ours = fit.criterion(None if estimator == "npindex" else method)
+    ours = results.criterion(None if estimator == "npindex" else method)
     yield _Quantity(f"criterion {method}", ours, theirs, tolerance(call, *operations), excused)

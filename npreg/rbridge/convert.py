@@ -17,22 +17,13 @@ from npreg.data.columns import number
 from npreg.data.expressions import Expression
 from npreg.data.formulas import parse_formula
 from npreg.data.tables import no_column
-from npreg.rbridge.call import CONDITIONAL, np_call, smoothed_variables
+from npreg.fitting.fit import Fit
+from npreg.rbridge.call import np_call, smoothed_variables
+from npreg.rbridge.counterparts import BY_R_CLASS, COUNTERPARTS
 from npreg.rbridge.session import is_r_object, r_value, run_r
 from npreg.rbridge.source import r_name, r_term
+from npreg.results.base import Results, fit_of
 
-_ESTIMATORS = {
-    **dict.fromkeys(("rbandwidth", "npregression"), "npreg"),
-    **dict.fromkeys(("bandwidth", "npdensity"), "npudens"),
-    **dict.fromkeys(("dbandwidth", "npdistribution"), "npudist"),
-    **dict.fromkeys(("conbandwidth", "condensity"), "npcdens"),
-    **dict.fromkeys(("condbandwidth", "condistribution"), "npcdist"),
-    **dict.fromkeys(("plbandwidth", "plregression"), "npplreg"),
-    **dict.fromkeys(("scbandwidth", "smoothcoefficient"), "npscoef"),
-    **dict.fromkeys(("sibandwidth", "singleindex"), "npindex"),
-    "qregression": "npqreg",
-    "conmode": "npconmode",
-}
 _DESCRIBE = """
 bw <- if (grepl("bandwidth$", class(object)[1])) object else
     if (is.null(object[["bws"]])) object[["bw"]] else object[["bws"]]
@@ -54,16 +45,37 @@ _IS_QUANTILE_LIST = """
 identical(class(object), "list") && length(object) > 0 && all(sapply(object, function(each)
     inherits(each, "qregression") && identical(each$bws$bandwidth, object[[1]]$bws$bandwidth)))
 """
-_LINEAR = ("npplreg", "npscoef", "npindex")  # their first part is a model matrix
+_LINEAR = [name for name, row in COUNTERPARTS.items() if row.family == "linear"]
 
 Description = dict[str, Any]
 
 
-def to_r(fit: Any) -> Any:
+def to_r(fit: Results[Fit]) -> Any:
     """np's fitted object for the same model, at the same bandwidths.
 
     The object carries its data, so `predict`, `plot` and `saveRDS` work on it in R. Several
     quantiles give a list of fits. A model that np cannot express is a ValueError.
+
+    Parameters
+    ----------
+    fit
+        The results of an estimator that np also has.
+
+    Returns
+    -------
+    object
+        An rpy2 object, which `r_value` and `run_r` take.
+
+    References
+    ----------
+    Hayfield and Racine (2008), Nonparametric econometrics: the np package, *Journal of Statistical
+    Software* 27.
+
+    Examples
+    --------
+    >>> fit = npreg.npreg("logwage ~ age", load_dataset("cps71"), bws=[2])  # doctest: +SKIP
+    >>> r_value("fit$R2", fit=to_r(fit)).round(2)  # doctest: +SKIP
+    array([0.34])
     """
     call = np_call(fit)
     return run_r(f"suppressWarnings({{\n{call.code()}\n}})\nfit", data=call.frame())
@@ -80,6 +92,22 @@ def from_r(source: Any, data: Any, formula: str | None = None) -> Any:
         The table that np used. Columns take the kinds and the level order that they had in R.
     formula
         The model's variables in np's order, if their names in R are not those in `data`.
+
+    Returns
+    -------
+    Results
+        The results of the estimator of the same name.
+
+    References
+    ----------
+    Hayfield and Racine (2008), Nonparametric econometrics: the np package, *Journal of Statistical
+    Software* 27.
+
+    Examples
+    --------
+    >>> data = load_dataset("cps71")  # doctest: +SKIP
+    >>> from_r(run_r("npregbw(logwage ~ age, data = d)", d=data), data).nobs  # doctest: +SKIP
+    205
     """
     estimator, model = _describe(source)
     data = as_frame(data).rename(columns=str)
@@ -123,13 +151,13 @@ def _describe(source: Any) -> tuple[str, Description]:
     if r_value(_IS_QUANTILE_LIST, object=source).item():
         estimator, model = _describe(run_r("object[[1]]", object=source))
         return estimator, model | {"tau": r_value('sapply(object, "[[", "tau")', object=source)}
-    if (kind := source.rclass[0]) not in _ESTIMATORS:
+    if (kind := source.rclass[0]) not in BY_R_CLASS:
         raise TypeError(f"source must be a bandwidth object or fit of np, not an R {kind!r}.")
     model = r_value(_DESCRIBE, object=source)
     for side in model["sides"]:
         for variable in side:
             variable.update(name=variable["name"].item(), kind=variable["kind"].item())
-    return _ESTIMATORS[kind], model
+    return BY_R_CLASS[kind].name, model
 
 
 def _formula(estimator: str, model: Description, data: pd.DataFrame) -> str:
@@ -245,16 +273,16 @@ def _options(estimator: str, model: Description) -> dict[str, Any]:
     return options
 
 
-def _check_same_model(fit: Any, model: Description) -> None:
-    call = np_call(fit)
+def _check_same_model(results: Results[Fit], model: Description) -> None:
+    call, fit = np_call(results), fit_of(results)
     call.check_neighbours()
     for ours, theirs in zip(call.sides, model["sides"], strict=False):
         if len(ours) != len(theirs):
             names = ", ".join(variable["name"] for variable in theirs)
             raise ValueError(f"The variables of {call.python_formula!r} are not np's: {names}.")
     theirs = model["sides"][2] or model["sides"][1]
-    theirs = [*(model["sides"][0] if fit.estimator in CONDITIONAL else ()), *theirs]
-    for own, other in zip(smoothed_variables(fit.estimator, fit.dataset), theirs, strict=False):
+    theirs = [*(model["sides"][0] if call.counterpart.family == "conditional" else ()), *theirs]
+    for own, other in zip(smoothed_variables(call.estimator, fit.dataset), theirs, strict=False):
         if own.kind != other["kind"]:
             raise ValueError(f"{own.name!r} is {own.kind} here, but {other['kind']} in R.")
         if own.kind == "unordered" and len(own.levels) != len(other["labels"]):
@@ -269,6 +297,6 @@ def _check_same_model(fit: Any, model: Description) -> None:
                 f"np spaces the levels of {own.name!r} otherwise than npreg does. In R, label them "
                 "with increasing integers, or with words and after droplevels(), and refit."
             )
-    if fit.nobs != (rows := model["nobs"].item()):
-        message = f"np chose these bandwidths on {rows:.0f} rows, but the fit uses {fit.nobs}."
+    if results.nobs != (rows := model["nobs"].item()):
+        message = f"np chose these bandwidths on {rows:.0f} rows, but the fit uses {results.nobs}."
         warnings.warn(message, stacklevel=3)

@@ -67,7 +67,7 @@ def is_sparse(call: NpCall, at: pd.DataFrame, leave_out: bool = False) -> Bools:
 
     With `leave_out`, `at` is the sample, and each row is judged without its own weight.
     """
-    if call.estimator in ("npudens", "npudist"):
+    if call.counterpart.family == "joint":
         return np.zeros(len(at), dtype=bool)
     data = call.frame()
     x = data[[column.name for column in call.sides[-1]]]

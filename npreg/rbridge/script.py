@@ -7,17 +7,19 @@ import pandas as pd
 
 from npreg.data import Variable
 from npreg.data.expressions import Expression, parse_expression
+from npreg.fitting.fit import Fit
 from npreg.rbridge.call import NpCall, RColumn, np_call, r_labels
 from npreg.rbridge.source import r_literal, r_term
+from npreg.results.base import Results, fit_of
 
 
-def r_script(fit: Any, data_path: str | os.PathLike[str] | None = None) -> str:
+def r_script(results: Results[Fit], data_path: str | os.PathLike[str] | None = None) -> str:
     """R source that leaves the sample in `data`, the bandwidths in `bw` and np's fit in `fit`."""
-    call = np_call(fit)
+    call = np_call(results)
     if data_path is None:
         data = _data_frame("data", {name: _embedded(c) for name, c in call.frame().items()})
     else:
-        data = _from_file(call, fit.dataset.frame, os.fspath(data_path))
+        data = _from_file(call, fit_of(results).dataset.frame, os.fspath(data_path))
     heading = "# Written by npreg, for np 0.60-20.\nlibrary(np)\noptions(np.messages = FALSE)"
     show = "invisible(lapply(fit, summary))" if call.is_list else "summary(fit)"
     return f"{heading}\n\n{data}\n\n{call.code()}\n{show}\n"

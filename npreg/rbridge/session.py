@@ -40,7 +40,27 @@ def _start() -> tuple[Any, Any]:
 def run_r(code: str, **values: Any) -> Any:
     """Evaluate R code with np loaded, in a new environment that holds `values`.
 
-    Tables, arrays, numbers and text are converted. The result is an rpy2 object.
+    Parameters
+    ----------
+    code
+        R source. Its last expression gives the result.
+    **values
+        Tables, arrays, numbers, text or rpy2 objects, under the names that the code uses.
+
+    Returns
+    -------
+    object
+        An rpy2 object.
+
+    References
+    ----------
+    Hayfield and Racine (2008), Nonparametric econometrics: the np package, *Journal of Statistical
+    Software* 27.
+
+    Examples
+    --------
+    >>> tuple(run_r("npudensbw(dat = x)", x=[1.0, 2.0, 4.0, 5.0]).rclass)  # doctest: +SKIP
+    ('bandwidth',)
     """
     robjects, run = _start()
     with robjects.default_converter.context():  # whatever conversions the caller has switched on
@@ -49,7 +69,30 @@ def run_r(code: str, **values: Any) -> Any:
 
 
 def r_value(code: str, **values: Any) -> Any:
-    """As `run_r`, with the result as an array, a DataFrame, a list or a dict of those."""
+    """As `run_r`, with the result converted to Python.
+
+    Parameters
+    ----------
+    code
+        R source. Its last expression gives the result.
+    **values
+        Tables, arrays, numbers, text or rpy2 objects, under the names that the code uses.
+
+    Returns
+    -------
+    object
+        An array, a DataFrame, or a list or dict of those.
+
+    References
+    ----------
+    Hayfield and Racine (2008), Nonparametric econometrics: the np package, *Journal of Statistical
+    Software* 27.
+
+    Examples
+    --------
+    >>> r_value("cumsum(x)", x=[1.0, 2.0])  # doctest: +SKIP
+    array([1., 3.])
+    """
     return _from_r(run_r(code, **values))
 
 
@@ -67,6 +110,21 @@ def load_dataset(name: str, package: str | None = None) -> pd.DataFrame:
         For example "wage1", "cps71", "oecdpanel", "Italy", "birthwt" or "faithful".
     package
         Another R package to look in.
+
+    Returns
+    -------
+    DataFrame
+        The data set.
+
+    References
+    ----------
+    Hayfield and Racine (2008), Nonparametric econometrics: the np package, *Journal of Statistical
+    Software* 27.
+
+    Examples
+    --------
+    >>> load_dataset("cps71").shape  # doctest: +SKIP
+    (205, 2)
     """
     packages = [package] if package else list(_DATA_PACKAGES)
     installed = "packages[nzchar(sapply(packages, function(p) system.file(package = p)))]"

@@ -1,49 +1,69 @@
-"""Kernel density estimation."""
+"""`npudens`: its call, and the model that it poses."""
 
-from __future__ import annotations
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
 
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, Unpack
-
-import numpy as np
-import pandas as pd
-
-from npreg.bandwidths.dimensions import is_continuous
 from npreg.bandwidths.rules import DENSITY_RULES
-from npreg.common import Floats, check_choice, check_count
-from npreg.data import MAX_ROWS, Block, Variable, build_dataset, collinear_columns
+from npreg.common import check_choice, checks_option_names
+from npreg.data import Variable, build_dataset, collinear_columns
+from npreg.estimators.density.fit import DensityFit, FullMatrixFit
+from npreg.estimators.density.results import DensityResults, FullMatrixResults
 from npreg.estimators.density.whitening import SharedBandwidth, Whitening
-from npreg.fitting.bandwidths import Problem, choose
-from npreg.fitting.kernel_means import (
-    Bounds,
-    KernelMeanResults,
-    outcome_problem,
-    read_bounds,
-    require_order,
+from npreg.fitting.bandwidths import choose_bandwidths
+from npreg.fitting.model import Model
+from npreg.fitting.options import (
+    BandwidthType,
+    BootstrapScheme,
+    ColumnLike,
+    ContinuousKernel,
+    CovarianceType,
+    GivenBandwidths,
+    KernelOrder,
+    Missing,
+    OrderedKernel,
+    RuleOfThumb,
+    UnorderedKernel,
+    adopted,
+    read_options,
 )
-from npreg.fitting.options import Options, SharedOptions, read_options
-from npreg.outputs.prediction import Pointwise
-from npreg.results.base import Header, computes
+from npreg.fitting.outcomes import Bounds, outcome_model, read_bounds
 from npreg.smoothing.kernel_means.criteria import IntegratedSquareCV, LikelihoodCV
-from npreg.smoothing.kernel_means.mean import LOG_FLOOR, KernelMean
-from npreg.smoothing.kernel_means.quantiles import quantiles
-from npreg.smoothing.kernel_means.summaries import draw_outcomes, integrated_error
 
 
+@checks_option_names
 def npudens(
     formula: str,
     data: Any,
     *,
     bounds: Bounds | None = None,
-    bwmatrix: str | None = None,
-    **options: Unpack[SharedOptions],
+    bwmatrix: Literal["diagonal", "covariance"] | None = None,
+    bws: GivenBandwidths | None = None,
+    bwmethod: Literal["cv.ml", "cv.ls", "plugin", RuleOfThumb] | None = None,
+    nmulti: int | None = None,
+    guards: bool = True,
+    undersmooth: bool = False,
+    bwtype: BandwidthType | None = None,
+    ckertype: ContinuousKernel | None = None,
+    ckerorder: KernelOrder | None = None,
+    ukertype: UnorderedKernel | None = None,
+    okertype: OrderedKernel | None = None,
+    weights: ColumnLike | None = None,
+    cluster: ColumnLike | None = None,
+    missing: Missing = "drop",
+    cov_type: CovarianceType = "robust",
+    bootstrap: BootstrapScheme | None = None,
+    nboot: int | None = None,
+    block_length: int | None = None,
+    seed: int = 0,
+    n_jobs: int = -1,
+    progress: bool | None = None,
 ) -> DensityResults:
     """The joint density of continuous, unordered and ordered variables.
 
         f̂(x) = Σ_j w_j · K(x, X_j) / (n · Πh),
 
-    where K is the product of one kernel per variable (Li and Racine 2003).
+    where K is the product of one kernel per variable.
 
     Parameters
     ----------
@@ -56,8 +76,40 @@ def npudens(
     bwmatrix
         ``"diagonal"`` (the default), or ``"covariance"`` for H = h·S^(1/2), with S the sample
         covariance of the continuous variables. `bws` then has one h, before any λ.
-    **options
-        The shared options; `bwmethod` is ``"cv.ml"`` (the default), ``"cv.ls"`` or a rule.
+    bws
+        Bandwidths to use as given: by term, in formula order, or a `Bandwidth`.
+    bwmethod
+        The criterion or rule that chooses them otherwise; by default ``"cv.ml"``.
+    nmulti
+        The number of starting points of the search.
+    guards
+        False lets ties, heaps and serial errors mislead the search, as they do in np.
+    undersmooth
+        Shrink the bandwidths until their bias vanishes.
+    bwtype, ckertype, ckerorder
+        The smoothing of continuous variables; by default ``"fixed"``, ``"gaussian"`` and 2.
+    ukertype, okertype
+        The kernels of unordered and of ordered factors.
+    weights, cluster
+        Sampling weights, and groups that share their errors: a column name, an array or a Series.
+    missing
+        Whether to drop the rows that lack a term, or to raise an error.
+    cov_type, bootstrap, nboot, block_length
+        How errors are estimated. A bootstrap is by default ``"wild"``, with 399 draws.
+    seed
+        The seed of the search and of any bootstrap.
+    n_jobs, progress
+        The number of cores, by default all; and whether long work shows a bar.
+
+    Returns
+    -------
+    DensityResults
+        The density, with its distribution function, quantiles and random draws.
+
+    References
+    ----------
+    Li and Racine (2003), Nonparametric estimation of distributions with categorical and
+    continuous data, *Journal of Multivariate Analysis* 86.
 
     Examples
     --------
@@ -65,195 +117,51 @@ def npudens(
     >>> fit.predict({"x": [0, 2.5]}).round(2).tolist()
     [0.25, 0.0]
     """
-    own = {"bounds": read_bounds(bounds), "bwmatrix": bwmatrix}
-    checked, data_options = read_options("npudens", options, own)
-    check_choice("bwmatrix", checked.own["bwmatrix"], (None, "diagonal", "covariance"))
-    dataset = build_dataset(formula, data, response="none", **data_options)
+    options = read_options(locals())
+    supports = adopted(bws, "bounds", read_bounds(bounds))
+    bwmatrix = adopted(bws, "bwmatrix", bwmatrix)
+    check_choice("bwmatrix", bwmatrix, (None, "diagonal", "covariance"))
+    dataset = build_dataset(
+        formula, data, response="none", weights=weights, cluster=cluster, missing=missing
+    )
     criteria = {"cv.ml": LikelihoodCV, "cv.ls": IntegratedSquareCV}
-    problem = outcome_problem("npudens", dataset, checked, criteria, DENSITY_RULES)
-    if checked.own["bwmatrix"] != "covariance":
-        return DensityResults(dataset, checked, problem, choose(problem, checked, dataset.index))
-    whitening = _whitening(problem, dataset.parts[0], checked)
-    problem = _with_one_bandwidth(problem, whitening)
-    fit = FullMatrixResults(dataset, checked, problem, choose(problem, checked, dataset.index))
-    fit.whitening = whitening
-    return fit
+    model = outcome_model(
+        "npudens", dataset, options, criteria, DENSITY_RULES, bounds=supports, bwmatrix=bwmatrix
+    )
+    if bwmatrix != "covariance":
+        return DensityResults(DensityFit(model, choose_bandwidths(model)))
+    whitening = _whitening(model)
+    model = _with_one_bandwidth(model, whitening)
+    return FullMatrixResults(FullMatrixFit(model, choose_bandwidths(model), whitening))
 
 
-def _whitening(problem: Problem, block: Block, options: Options) -> Whitening:
-    measured = is_continuous(problem.dimensions)
-    if not measured.any() or options.own["bounds"] or options.bwtype != "fixed":
+def _whitening(model: Model) -> Whitening:
+    """The map to uncorrelated variables, if this model has one."""
+    block = model.dataset.parts[0]
+    axes = [k for k, variable in enumerate(block.variables) if variable.kind == "continuous"]
+    if not axes or model.settings["bounds"] or model.options.bwtype != "fixed":
         raise ValueError(
             "bwmatrix='covariance' needs a continuous variable, no bounds and bwtype='fixed'."
         )
-    names = np.array(block.names)[measured].tolist()
-    if aliased := collinear_columns(block.values[:, measured], names):
+    if aliased := collinear_columns(block.values[:, axes], [block.names[k] for k in axes]):
         raise ValueError(f"{aliased} are collinear, so they have no joint density. Remove one.")
-    return Whitening(problem.sample, problem.dimensions)
+    return Whitening(model.sample, model.dimensions)
 
 
-def _with_one_bandwidth(problem: Problem, whitening: Whitening) -> Problem:
-    name = " + ".join(v.name for v in problem.variables if v.kind == "continuous")
-    factors = [variable for variable in problem.variables if variable.kind != "continuous"]
+def _with_one_bandwidth(model: Model, whitening: Whitening) -> Model:
+    """The model of the whitened variables, which share one h."""
+    continuous = [variable.name for variable in model.variables if variable.kind == "continuous"]
+    factors = [variable for variable in model.variables if variable.kind != "continuous"]
     return replace(
-        problem,
-        variables=[Variable(name, "continuous"), *factors],
+        model,
+        variables=[Variable(" + ".join(continuous), "continuous"), *factors],
         dimensions=whitening.parameters,
-        axis_names=problem.names,
+        axis_names=model.names,
         mixed=True,
         sample=whitening.sample,
-        criteria={k: partial(SharedBandwidth, c, whitening) for k, c in problem.criteria.items()},
-        rules={key: partial(whitening.rule, rule) for key, rule in problem.rules.items()},
+        criteria={
+            name: partial(SharedBandwidth, criterion, whitening)
+            for name, criterion in model.criteria.items()
+        },
+        rules={name: partial(whitening.rule, rule) for name, rule in model.rules.items()},
     )
-
-
-def read_shares(option: str, shares: Any) -> Floats:
-    """One or more probabilities strictly between 0 and 1."""
-    values = np.atleast_1d(shares)
-    numbers = values.ndim == 1 and len(values) and values.dtype.kind in "iuf"
-    if not numbers or not ((values > 0) & (values < 1)).all():
-        raise ValueError(f"{option} must be numbers strictly between 0 and 1, not {shares!r}.")
-    return values.astype(float)
-
-
-class OutcomeResults(KernelMeanResults):
-    """What any estimated density offers: its likelihood and its distribution function."""
-
-    @cached_property
-    def llf(self) -> float:
-        """The log-likelihood Σ w·log f̂ over the sample."""
-        logs = np.log(np.maximum(self._fitted, np.exp(LOG_FLOOR)))
-        return float(self.dataset.weights @ logs)
-
-    @property
-    def _cdf(self) -> KernelMean:
-        require_order("A distribution function", self._outcomes)
-        return self._mean.under("integral")
-
-    @property
-    def _one_cdf(self) -> KernelMean:
-        if len(names := self._outcomes.names) > 1:
-            raise ValueError(f"Quantiles are for one variable, but this density is of {names}.")
-        return self._cdf
-
-    @computes
-    def cdf(self, new: Any = None) -> pd.Series:
-        """This density's distribution function at each row of `new`."""
-        return self._series(new, self._cdf.estimate)
-
-    def _generator(self, seed: int | np.random.Generator | None) -> np.random.Generator:
-        if self.options.ckerorder > 2 or self.options.bwtype == "generalized_nn":
-            raise ValueError(
-                "Only a true density can be sampled. With ckerorder above 2 the estimate can be "
-                "negative, and with bwtype='generalized_nn' it does not integrate to 1."
-            )
-        return self._stream if seed is None else np.random.default_rng(seed)
-
-    @cached_property
-    def _stream(self) -> np.random.Generator:
-        """The draws of calls that give no seed: new each time, yet the same in every run."""
-        return np.random.default_rng(self.options.seed)
-
-    def _header(self) -> Header:
-        header = [*super()._header(), ("Log-Likelihood", self.llf)]
-        for name, (low, high) in (self.options.own.get("bounds") or {}).items():
-            ends = "-inf" if low is None else f"{low:g}", "inf" if high is None else f"{high:g}"
-            header.append((f"Bounds of {name}", " to ".join(ends)))
-        return header
-
-
-@dataclass(frozen=True)
-class IntegratedError:
-    """Estimates of ∫bias², of ∫variance, and of their sum."""
-
-    squared_bias: float
-    variance: float
-    total: float
-
-
-class DensityResults(OutcomeResults):
-    """The results of `npudens`."""
-
-    estimator, title = "npudens", "Kernel Density Results"
-
-    @computes
-    def quantile(self, p: Any) -> pd.Series:
-        """The values at which `cdf` reaches the probabilities `p`, indexed by them."""
-        shares = read_shares("p", p)
-        values = quantiles(self._one_cdf, shares, np.empty((len(shares), 0)))
-        return self.block.decode(values[:, None]).iloc[:, 0].set_axis(pd.Index(shares, name="p"))
-
-    def sample(self, size: int = 1, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
-        """Random rows from the estimated density, with a column per term."""
-        check_count("size", size)
-        if size > MAX_ROWS:
-            raise ValueError(f"size is at most {MAX_ROWS:,}, not {size:,}.")
-        draws = draw_outcomes(self._mean, np.empty((size, 0)), self._generator(seed))
-        return self.block.decode(self._unmapped(draws))
-
-    def _mapped(self, rows: Floats) -> Floats:
-        """Rows in the coordinates of the product kernel; `_unmapped` is the inverse."""
-        return rows
-
-    def _unmapped(self, rows: Floats) -> Floats:
-        return rows
-
-    def _estimate(self, rows: Floats) -> Floats:
-        return super()._estimate(self._mapped(rows))
-
-    def _pointwise(self, rows: Floats) -> Pointwise:
-        return super()._pointwise(self._mapped(rows))
-
-    @computes
-    def bias(self, new: Any = None) -> pd.Series:
-        """The estimated bias: f̂ less the estimate under a kernel two orders higher.
-
-        For the Gaussian kernel and one variable that is the textbook h²·f̂″(x)/2.
-        """
-        sharp = self._mean.bias_corrected()
-        return self._series(new, lambda x: self._estimate(x) - sharp.estimate(self._mapped(x)))
-
-    def variance(self, new: Any = None) -> pd.Series:
-        """The estimated variance; with ``cov_type="asymptotic"``, f̂·∫K²/(n·Πh)."""
-        prediction = self.get_prediction(new)
-        return pd.Series(prediction.se_mean**2, prediction.index)
-
-    @cached_property
-    @computes
-    def imse(self) -> IntegratedError:
-        """The estimated integrated mean squared error, and its two parts."""
-        if self.options.bwtype != "fixed":
-            raise ValueError("imse needs bwtype='fixed'.")
-        squared_bias, variance = integrated_error(self._mean)
-        return IntegratedError(squared_bias, variance, squared_bias + variance)
-
-
-class FullMatrixResults(DensityResults):
-    """The results of `npudens` with ``bwmatrix="covariance"``."""
-
-    whitening: Whitening
-
-    @cached_property
-    def _mean(self) -> KernelMean:
-        whitening, choice = self.whitening, self.choice
-        return KernelMean(choice.sample, whitening.dimensions, whitening.expand(choice.values))
-
-    @property
-    def bandwidth_matrix(self) -> pd.DataFrame:
-        """H, with H·Hᵀ = h²·S."""
-        names = [v.name for v in self.block.variables if v.kind == "continuous"]
-        scale = self.choice.values[0] * self.whitening.size
-        return pd.DataFrame(scale * self.whitening.root.T, names, names)
-
-    def _mapped(self, rows: Floats) -> Floats:
-        return self.whitening.forward(rows)
-
-    def _unmapped(self, rows: Floats) -> Floats:
-        return self.whitening.back(rows)
-
-    @property
-    def _cdf(self) -> KernelMean:
-        raise ValueError("A distribution function needs bwmatrix='diagonal'.")
-
-    def _header(self) -> Header:
-        return [*super()._header(), ("Bandwidth Matrix", "covariance")]

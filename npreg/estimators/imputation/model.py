@@ -1,41 +1,39 @@
-"""Kernel ridge regression imputation."""
+"""The call of `krr_impute`."""
 
-import inspect
-import warnings
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from npreg.common import check_choice, check_count, reject_unknown
+from npreg.common import check_choice, check_count, checks_option_names, warn
 from npreg.engine import parallel
 from npreg.estimators.imputation.estimator import Settings, impute, prepare
 from npreg.estimators.imputation.results import ImputationResults
 from npreg.estimators.imputation.survey_data import SurveyData
-from npreg.fitting.options import Options
+from npreg.fitting.options import ColumnLike, Options
 from npreg.smoothing.ridge.basis import MAX_ORDER, RidgeKernel
 
 MAX_RANK = 2000
 
 
+@checks_option_names
 def krr_impute(
     formula: str,
     data: Any,
     *,
-    weights: Any = None,
-    cluster: Any = None,
-    by: Any = None,
-    method: str = "default",
-    penalty: str | float | None = None,
-    kernel: str = "sobolev",
-    order: int | None = None,
+    weights: ColumnLike | None = None,
+    cluster: ColumnLike | None = None,
+    by: ColumnLike | None = None,
+    method: Literal["default", "published"] = "default",
+    penalty: Literal["reml", "gcv", "rate"] | float | None = None,
+    kernel: Literal["sobolev", "gaussian"] = "sobolev",
+    order: Literal[1, 2, 3, 4] | None = None,
     length_scale: float | None = None,
     rank: int | None = None,
     kappa: float | None = None,
     tau: float | None = None,
     n_jobs: int = -1,
     progress: bool | None = None,
-    **unknown: Any,
 ) -> ImputationResults:
     """Impute a missing outcome, and estimate its mean with an error that counts the imputation.
 
@@ -73,6 +71,15 @@ def krr_impute(
     n_jobs, progress
         As for the other estimators. The fit needs only one core, which any `n_jobs` allows.
 
+    Returns
+    -------
+    ImputationResults
+        The mean as `params`, the completed column as `imputed`, and `variance_table()`.
+
+    References
+    ----------
+    Wang and Kim (2020), Variance estimation after kernel ridge regression imputation.
+
     Examples
     --------
     >>> rng = np.random.default_rng(0)
@@ -85,14 +92,12 @@ def krr_impute(
     >>> int(result.imputed.isna().sum())
     0
     """
-    options = inspect.signature(krr_impute).parameters.values()
-    reject_unknown("krr_impute", unknown, [o.name for o in options if o.kind is o.KEYWORD_ONLY])
     settings = _settings(method, _kernel(kernel, order, length_scale), penalty, rank, kappa, tau)
-    shared = Options(n_jobs=n_jobs, progress=progress)
+    options = Options(n_jobs=n_jobs, progress=progress)
     source = SurveyData(formula, data, weights, cluster, by)
     with (
         # On these small blocks BLAS's own threads only get in the way.
-        parallel.working(n_jobs=shared.n_jobs, progress=shared.progress),
+        options.working(),
         parallel.progress_bar("Imputing", total=2) as advance,
     ):
         prepared = prepare(source.survey, settings)
@@ -101,7 +106,7 @@ def krr_impute(
         advance()
     results = ImputationResults(source, settings, imputation)
     if results.cautions:
-        warnings.warn(" ".join(results.cautions), UserWarning, stacklevel=2)
+        warn(" ".join(results.cautions))
     return results
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from npreg.common import Floats, check_choice
+from npreg.data import NewRows
 from npreg.engine import parallel
 from npreg.estimators.imputation.estimator import (
     Imputation,
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
 BALANCE_ROWS = 12  # shown in the summary
-LEAST_REPRESENTED = 0.95
+LEAST_REPRESENTED = 0.95  # of the sample; weights that add to less have not reached some of it
 
 
 class ImputationResults(CoefficientResults):
@@ -65,10 +66,12 @@ class ImputationResults(CoefficientResults):
 
     @property
     def response_name(self) -> str:
+        """The left side of the formula."""
         return self._source.dataset.response.names[0]
 
     @cached_property
     def estimates(self) -> Estimates:
+        """`params`, with their covariance and degrees of freedom."""
         source = self._source
         values, cov = self._imputation.domain_means(source.domain_codes)
         names = ["mean", *(source.domains.names if source.domains else [])]
@@ -78,24 +81,25 @@ class ImputationResults(CoefficientResults):
         return pd.Series(values, self._source.dataset.index, name=name, copy=True)
 
     def _predict(self, x: Floats) -> Floats:
-        fit, complete = self._imputation.fit, ~np.isnan(x).any(axis=1)
-        values = np.full(len(x), np.nan)
+        """The fit at complete rows of covariates."""
+        fit = self._imputation.fit
         with parallel.working():
-            values[complete] = predict(fit, fit.basis.encode(x[complete]), self._survey.is_binary)
-        return values
+            return predict(fit, fit.basis.encode(x), self._survey.is_binary)
 
     def predict(self, new: Any = None) -> pd.Series:
         """The fitted mean, or probability, at new rows; NaN where a covariate is missing."""
         if new is None:
             return self.fittedvalues
-        x, index = self._source.encode(new)
-        return pd.Series(self._predict(x), index, name=self.response_name)
+        rows = NewRows.among(*self._source.encode(new))
+        return rows.series(self._predict).rename(self.response_name)
 
     @property
     def fittedvalues(self) -> pd.Series:
         """The fit at every row, respondent or not."""
-        used, values = self._source.used, np.empty(len(self._source.y))
-        values[used], values[~used] = self._imputation.fitted, self._predict(self._source.x[~used])
+        used = self._source.used
+        values = np.empty(len(used))
+        values[used] = self._imputation.fitted
+        values[~used] = self._predict(self._source.x[~used])
         return self._by_row(values, self.response_name)
 
     @property
@@ -211,9 +215,10 @@ class ImputationResults(CoefficientResults):
         return cautions
 
     def _header(self) -> list[tuple[str, object]]:
-        kernel, rule, fit = self._settings.kernel, self._settings.penalty, self._imputation.fit
+        kernel, fit = self._settings.kernel, self._imputation.fit
         omega, clusters = self._imputation.balance.weights, self._survey.clusters
-        chosen = rule.upper() if rule in ("reml", "gcv") else "rate" if rule == "rate" else "given"
+        rules: dict[object, str] = {"reml": "REML", "gcv": "GCV", "rate": "rate"}
+        chosen = rules.get(self._settings.penalty, "given")
         return [
             ("Dep. Variable", self.response_name),
             ("Method", "published" if self._settings.published else "default"),

@@ -1,18 +1,18 @@
-"""The test of a kernel regression's terms."""
+"""The call of `npsigtest`."""
 
 from collections.abc import Sequence
 
 import pandas as pd
 
-from npreg.common import check_choice
-from npreg.engine import parallel
+from npreg.common import check_choice, checks_option_names, chosen_names
 from npreg.estimators.regression.model import KernelRegressionResults
 from npreg.estimators.significance.statistic import Significance
-from npreg.fitting.local import local_degree
 from npreg.fitting.options import Options
 from npreg.outputs.hypothesis import HypothesisTest
+from npreg.results.base import fit_of
 
 
+@checks_option_names
 def npsigtest(
     fit: KernelRegressionResults,
     terms: str | Sequence[str] | None = None,
@@ -46,6 +46,19 @@ def npsigtest(
     nboot, seed
         The number of draws, and their seed.
 
+    Returns
+    -------
+    HypothesisTest
+        A statistic and a p-value for each test.
+
+    References
+    ----------
+    Racine (1997), Consistent significance testing for nonparametric regression, *Journal of
+    Business and Economic Statistics* 15.
+
+    Racine, Hart and Li (2006), Testing the significance of categorical predictor variables in
+    nonparametric regression models, *Econometric Reviews* 25.
+
     Examples
     --------
     >>> from statsmodels.datasets import engel
@@ -58,32 +71,36 @@ def npsigtest(
     check_choice("joint", joint, (False, True))
     check_choice("pivot", pivot, (False, True))
     resampler = Options(nboot=nboot, seed=seed).resampler
-    resampler.check_size(fit.sample)
-    axes = list(dict.fromkeys(fit._positions("terms", terms)))
-    measured = any(fit.block.variables[axis].kind == "continuous" for axis in axes)
-    if measured and fit.options.ckertype == "uniform" and not local_degree(fit.options):
+    regression = fit_of(fit)
+    block, options = regression.block, regression.options
+    resampler.check_size(regression.sample)
+    chosen = dict.fromkeys(chosen_names("terms", terms, block.names))
+    axes = [block.names.index(name) for name in chosen]
+    kinds = [variable.kind for variable in block.variables]
+    has_slopes = options.ckertype != "uniform" or regression.degree > 0
+    if not has_slopes and any(kinds[axis] == "continuous" for axis in axes):
         raise ValueError(
             "A local constant fit with ckertype='uniform' has no slopes to test. Use "
             "regtype='ll' or another kernel."
         )
     tests = [axes] if joint else [[axis] for axis in axes]
     test = Significance(
-        fit.smoother,
-        fit.problem.dimensions,
-        [variable.kind for variable in fit.block.variables],
-        fit.choice.values,
+        regression.smoother,
+        regression.model.dimensions,
+        kinds,
+        regression.selection.values,
         fit.local_size,
         pivot,
     )
-    with parallel.working(n_jobs=fit.options.n_jobs, progress=fit.options.progress):
+    with options.working():
         (statistics, pvalues), rows = test.run(tests, resampler)
 
-    names = [", ".join(fit.block.names[axis] for axis in tested) for tested in tests]
+    names = [", ".join(block.names[axis] for axis in tested) for tested in tests]
     header = [
         ("Dep. Variable", fit.response_name),
         ("No. Observations", fit.nobs),
         ("Statistic", "studentised" if pivot else "not studentised"),
-        ("Bootstrap", "wild" if fit.sample.clusters is None else "wild cluster"),
+        ("Bootstrap", "wild cluster" if regression.sample.design.clustered else "wild"),
         ("Draws", nboot),
     ]
     notes = ["Bandwidths are held at the fit's in every draw."]

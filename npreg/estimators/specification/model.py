@@ -1,38 +1,56 @@
-"""The test of a fitted statsmodels regression against a kernel alternative."""
+"""The call of `npcmstest`."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from npreg.bandwidths.dimensions import product_kernel, rate
-from npreg.common import Floats, Ints, reject_unknown
+from npreg.common import Floats, Ints, checks_option_names
 from npreg.data import aligned, as_frame, build_dataset
 from npreg.data.formulas import parse_formula
-from npreg.engine import parallel
 from npreg.engine.sums import TooMuchWork
-from npreg.estimators.regression.model import KernelRegressionResults, npreg
+from npreg.estimators.regression.model import KernelRegressionFit, npreg
 from npreg.estimators.specification.parametric import ParametricFit, read_fit
 from npreg.estimators.specification.statistic import checked_seconds, statistics, wild_p_value
-from npreg.fitting.options import Options
+from npreg.fitting.options import (
+    ColumnLike,
+    ContinuousKernel,
+    GivenBandwidths,
+    KernelOrder,
+    Options,
+    OrderedKernel,
+    RuleOfThumb,
+    UnorderedKernel,
+)
 from npreg.outputs.hypothesis import HypothesisTest
+from npreg.results.base import fit_of
 
-_KERNELS = ("ckertype", "ckerorder", "ukertype", "okertype")
-_SEARCH = ("bws", "bwmethod", "regtype", "nmulti", "guards", "n_jobs", "progress")
 _SEARCHED = "The p-value is for the larger statistic at these bandwidths and at half of them."
 
 
+@checks_option_names
 def npcmstest(
     fit: Any,
     formula: str,
     data: Any,
     *,
-    weights: Any = None,
-    cluster: Any = None,
+    weights: ColumnLike | None = None,
+    cluster: ColumnLike | None = None,
     nboot: int = 399,
     seed: int = 0,
-    **options: Any,
+    regtype: Literal["lc", "ll"] | None = None,
+    bws: GivenBandwidths | None = None,
+    bwmethod: Literal["cv.ls", "cv.aic", "plugin", RuleOfThumb] | None = None,
+    nmulti: int | None = None,
+    guards: bool = True,
+    ckertype: ContinuousKernel | None = None,
+    ckerorder: KernelOrder | None = None,
+    ukertype: UnorderedKernel | None = None,
+    okertype: OrderedKernel | None = None,
+    n_jobs: int = -1,
+    progress: bool | None = None,
 ) -> HypothesisTest:
     """Test that a parametric model's mean is right, against any function of the variables.
 
@@ -58,8 +76,32 @@ def npcmstest(
         A fit with ``cov_type="HAC"`` or ``"hac-groupsum"`` needs spans of time as `cluster`.
     nboot, seed
         The number of draws, and their seed.
-    **options
-        The kernels, and `bws` or the options of the search by which `npreg` chooses them.
+    regtype
+        That of the `npreg` fit whose bandwidths the test takes.
+    bws
+        Bandwidths to use as given: by term, in formula order, or a `Bandwidth`.
+    bwmethod
+        The criterion or rule that chooses them otherwise; by default ``"cv.ls"``.
+    nmulti
+        The number of starting points of the search.
+    guards
+        False lets ties, heaps and serial errors mislead the search, as they do in np.
+    ckertype, ckerorder
+        The smoothing of continuous variables; by default ``"gaussian"`` and 2.
+    ukertype, okertype
+        The kernels of unordered and of ordered factors.
+    n_jobs, progress
+        The number of cores, by default all; and whether long work shows a bar.
+
+    Returns
+    -------
+    HypothesisTest
+        Jn and its p-value.
+
+    References
+    ----------
+    Hsiao, Li and Racine (2007), A consistent model specification test with mixed categorical and
+    continuous data, *Journal of Econometrics* 140.
 
     Examples
     --------
@@ -70,8 +112,6 @@ def npcmstest(
     >>> npcmstest(line, "np.log(foodexp) ~ income", data).pvalue < 0.01
     True
     """
-    own = ("weights", "cluster", "nboot", "seed")
-    reject_unknown("npcmstest", options, (*own, *_KERNELS, *_SEARCH))
     resampler = Options(nboot=nboot, seed=seed).resampler
     parametric, table = read_fit(fit), as_frame(data)
     positions = parametric.positions(table)
@@ -90,19 +130,37 @@ def npcmstest(
     if parametric.has_counts:
         formula, observed = _with_response(formula, observed, parametric, rows, response)
 
-    def regression(**chosen: Any) -> KernelRegressionResults:
-        design = {"weights": weights, "cluster": cluster, "missing": "raise", "seed": seed}
-        kernel_fit = npreg(formula, observed, **design, **chosen)
-        _check_response(kernel_fit, response)
-        return kernel_fit
+    def regression(bwmethod: Any, nmulti: int | None) -> KernelRegressionFit:
+        results = npreg(
+            formula,
+            observed,
+            regtype=regtype,
+            bws=bws,
+            bwmethod=bwmethod,
+            nmulti=nmulti,
+            guards=guards,
+            ckertype=ckertype,
+            ckerorder=ckerorder,
+            ukertype=ukertype,
+            okertype=okertype,
+            weights=weights,
+            cluster=cluster,
+            missing="raise",
+            seed=seed,
+            n_jobs=n_jobs,
+            progress=progress,
+        )
+        _check_response(fit_of(results), response)
+        return fit_of(results)
 
-    if options.get("bws") is None:  # refuse before the search what would be refused after it
-        trial = regression(**options | {"bwmethod": "normal-reference", "nmulti": None})
-        dimensions = trial.problem.dimensions
-        start = [each.start(trial.nobs ** (-1 / rate(dimensions))) for each in dimensions]
+    if bws is None:  # refuse before the search what would be refused after it
+        trial = regression("normal-reference", None)
+        dimensions = trial.model.dimensions
+        start = [each.start(len(trial.sample) ** (-1 / rate(dimensions))) for each in dimensions]
         checked_seconds(trial.sample, [product_kernel(dimensions, np.array(start))] * 2, nboot)
-    kernel_fit = regression(**options)
-    sample, kernels, kept = kernel_fit.sample, [kernel_fit.kernel], kernel_fit.dataset.kept
+    kernel_fit = regression(bwmethod, nmulti)
+    sample, selection = kernel_fit.sample, kernel_fit.selection
+    kernels, kept = [kernel_fit.kernel], kernel_fit.dataset.kept
     model = parametric.linearised(rows[kept], response[kept])
     # Rows that are equal in the formula's variables may differ in the model's. With those as
     # well, a row gets the same signs wherever it stands in the table.
@@ -110,9 +168,10 @@ def npcmstest(
     signs = resampler.multipliers(told_apart)
     # The search favours bandwidths at which the errors happen to look like a pattern. Judged at
     # those alone, a correct model would be rejected 9% of the time at the 5% level.
-    if searched := kernel_fit.choice.method in kernel_fit.problem.criteria:
-        kernels.append(product_kernel(kernel_fit.problem.dimensions, kernel_fit.choice.values / 2))
-    with parallel.working(n_jobs=kernel_fit.options.n_jobs, progress=kernel_fit.options.progress):
+    searched = selection.method in kernel_fit.model.criteria
+    if searched:
+        kernels.append(product_kernel(kernel_fit.model.dimensions, selection.values / 2))
+    with kernel_fit.options.working():
         pvalue = wild_p_value(sample, kernels, model, signs)
         statistic = float(statistics(sample, kernels[0], model.residuals[:, None])[0])
     if np.isnan(statistic):
@@ -121,19 +180,22 @@ def npcmstest(
     header = [
         ("Dep. Variable", kernel_fit.response_name),
         ("Model", type(fit.model).__name__),
-        ("No. Observations", kernel_fit.nobs),
-        ("Bandwidth Method", kernel_fit.choice.method),
+        ("No. Observations", len(sample)),
+        ("Bandwidth Method", selection.method),
         ("Bootstrap", "wild" if sample.clusters is None else "wild cluster"),
         ("Draws", nboot),
     ]
     listed = ", ".join(f"{name} {value:.4g}" for name, value in kernel_fit.bandwidth.values.items())
+    notes = [f"Bandwidths: {listed}."]
+    if searched:
+        notes.append(_SEARCHED)
     return HypothesisTest(
         "Consistent Model Specification Test",
         "The parametric model of the mean is correct.",
         statistic,
         pvalue,
         header,
-        [f"Bandwidths: {listed}.", *[_SEARCHED] * searched, *kernel_fit.choice.notes],
+        [*notes, *kernel_fit.bandwidth.notes],
     )
 
 
@@ -184,7 +246,7 @@ def _same_response(ours: Floats, theirs: Floats) -> bool:
     return any(np.allclose(each, theirs, 0, 1e-6 * np.ptp(theirs)) for each in (ours, 1 - ours))
 
 
-def _check_response(kernel_fit: KernelRegressionResults, response: Floats) -> None:
+def _check_response(kernel_fit: KernelRegressionFit, response: Floats) -> None:
     if not _same_response(kernel_fit.sample.y[:, -1], response[kernel_fit.dataset.kept]):
         raise ValueError(
             f"{kernel_fit.response_name!r} in data differs from the response of fit. Use the same "

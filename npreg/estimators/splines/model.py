@@ -1,61 +1,66 @@
-"""Regression splines for continuous and categorical data."""
+"""`crs`: its call, and the choice of its basis and bandwidths."""
 
-from __future__ import annotations
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, get_args
 
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any, Unpack
-
-import numpy as np
-import pandas as pd
-
-from npreg.bandwidths.dimensions import Continuous
-from npreg.bandwidths.hold_out import HoldOutGuard
-from npreg.common import Bools, Floats, check_choice, check_count
-from npreg.data import Dataset, build_dataset, collinear_columns
-from npreg.engine import parallel
-from npreg.estimators.splines.search import (
-    MOST_COEFFICIENTS,
-    SplineCV,
-    SplineSpace,
-    SplineTuning,
+from npreg.bandwidths.selection import selection_at, tune
+from npreg.common import check_choice, check_count, checks_option_names
+from npreg.data import Dataset, build_dataset, by_term, collinear_columns
+from npreg.estimators.splines.fit import SplineFit
+from npreg.estimators.splines.results import SplineResults
+from npreg.estimators.splines.search import MOST_COEFFICIENTS, SplineCV, SplineSpace, SplineTuning
+from npreg.fitting.bandwidths import choose_bandwidths
+from npreg.fitting.model import Model, make_dimensions, make_sample
+from npreg.fitting.options import (
+    BootstrapScheme,
+    ColumnLike,
+    CovarianceType,
+    GivenBandwidths,
+    Missing,
+    Options,
+    OrderedKernel,
+    UnorderedKernel,
+    adopted,
+    read_options,
 )
-from npreg.estimators.splines.smoother import Basis, SplineSmoother
-from npreg.fitting.bandwidths import (
-    Choice,
-    Problem,
-    choose,
-    make_choice,
-    make_dimensions,
-    make_sample,
-    records,
-)
-from npreg.fitting.options import Options, SharedOptions, read_options
-from npreg.fitting.semiparametric import StructuredResults
-from npreg.inference.effects import Steps
 from npreg.outputs.bandwidth import Bandwidth
-from npreg.plots.view import PlotKind
-from npreg.results.base import Header, computes
+
+BasisType = Literal["auto", "additive", "tensor"]
+KnotPlacement = Literal["quantiles", "uniform"]
+CountByTerm = int | Sequence[int | None] | Mapping[str, int]
 
 MOST_DEGREE = 10
-_MASS_ROWS, _MASS_SHARE = 5, 0.03
-_LEAST_STEP = 0.25  # standard deviations; over a shorter step the change is mostly noise
-_WITHOUT = ("bwtype", "ckertype", "ckerorder", "undersmooth", "nmulti")
 
 
+@checks_option_names
 def crs(
     formula: str,
     data: Any,
     *,
-    basis: str | None = None,
-    degree: Any = None,
-    segments: Any = None,
-    knots: str | None = None,
+    basis: BasisType | None = None,
+    degree: CountByTerm | None = None,
+    segments: CountByTerm | None = None,
+    knots: KnotPlacement | None = None,
     kernel: bool | None = None,
-    **options: Unpack[SharedOptions],
+    bws: GivenBandwidths | None = None,
+    bwmethod: Literal["cv.ls"] | None = None,
+    guards: bool = True,
+    ukertype: UnorderedKernel | None = None,
+    okertype: OrderedKernel | None = None,
+    weights: ColumnLike | None = None,
+    cluster: ColumnLike | None = None,
+    missing: Missing = "drop",
+    cov_type: CovarianceType = "robust",
+    bootstrap: BootstrapScheme | None = None,
+    nboot: int | None = None,
+    block_length: int | None = None,
+    seed: int = 0,
+    n_jobs: int = -1,
+    progress: bool | None = None,
 ) -> SplineResults:
-    """Regression splines on continuous and categorical variables (Ma, Racine and Yang 2015).
+    """Regression splines on continuous and categorical variables.
 
     The estimate is B(x)′β̂(z), where B holds B-splines of the continuous variables and β̂(z)
     minimises Σ_j w_j · L(z, Z_j) · (Y_j − B(X_j)′β)², L being a kernel over the factors.
@@ -64,7 +69,7 @@ def crs(
     Parameters
     ----------
     formula
-        Such as ``"lwage ~ educ + exper + female"``.
+        Such as ``"lwage ~ educ + exper + female"``. Only factors have bandwidths.
     data
         A pandas, polars or Arrow table, or a dict of arrays.
     basis
@@ -76,8 +81,34 @@ def crs(
         ``"quantiles"`` (the default) or ``"uniform"``.
     kernel
         False makes factors dummies, which shift the level only.
-    **options
-        The shared options, less those of continuous kernels. `bws` holds the factors' λ.
+    bws
+        Bandwidths to use as given: by term, in formula order, or a `Bandwidth`.
+    bwmethod
+        The criterion, of which there is one.
+    guards
+        False lets ties and serial errors mislead the search.
+    ukertype, okertype
+        The kernels of unordered and of ordered factors. Both are ``"liracine"`` by default.
+    weights, cluster
+        Sampling weights, and groups that share their errors: a column name, an array or a Series.
+    missing
+        Whether to drop the rows that lack a term, or to raise an error.
+    cov_type, bootstrap, nboot, block_length
+        How errors are estimated. A bootstrap is by default ``"wild"``, with 399 draws.
+    seed
+        The seed of the search and of any bootstrap.
+    n_jobs, progress
+        The number of cores, by default all; and whether long work shows a bar.
+
+    Returns
+    -------
+    SplineResults
+        The fit, with average marginal effects as `params`.
+
+    References
+    ----------
+    Ma, Racine and Yang (2015), Spline regression in the presence of categorical predictors,
+    *Journal of Applied Econometrics* 30.
 
     Examples
     --------
@@ -86,176 +117,128 @@ def crs(
     >>> round(fit.gradients.iloc[0, 0].item(), 3)
     0.856
     """
-    own = {"basis": basis, "degree": degree, "segments": segments, "knots": knots, "kernel": kernel}
-    checked, data_options = read_options("crs", options, own, _WITHOUT)
-    if "ukertype" not in options and not isinstance(checked.bws, Bandwidth):
-        checked = replace(checked, ukertype="liracine")
-    own = dict(checked.own)
-    check_choice("basis", own["basis"], (None, "auto", "additive", "tensor"))
-    check_choice("knots", own["knots"], (None, "quantiles", "uniform"))
-    check_choice("kernel", own["kernel"], (None, True, False))
-    check_choice("bwmethod", checked.bwmethod, (None, "cv.ls"))
-    dataset = build_dataset(formula, data, response="numeric", **data_options)
-    space = _space(dataset, checked)
-    variables = dataset.parts[0].variables
-    factors, sample = [variables[k] for k in space.factors], space.sample
-    problem = Problem(
-        "crs", factors, space.dimensions, sample, {}, axis_names=dataset.parts[0].names
+    options = read_options(locals())
+    if ukertype is None and not isinstance(bws, Bandwidth):
+        options = replace(options, ukertype="liracine")
+    check_choice("bwmethod", bwmethod, (None, "cv.ls"))
+    request = _Request(
+        adopted(bws, "basis", basis),
+        adopted(bws, "degree", degree),
+        adopted(bws, "segments", segments),
+        adopted(bws, "knots", knots),
+        adopted(bws, "kernel", kernel),
+    )
+    dataset = build_dataset(
+        formula, data, response="numeric", weights=weights, cluster=cluster, missing=missing
+    )
+    return SplineResults(_search(dataset, options, request))
+
+
+@dataclass(frozen=True)
+class _Request:
+    """What the call fixes of the spline. None leaves a choice to its default, or to the search."""
+
+    basis: BasisType | None
+    degree: CountByTerm | None
+    segments: CountByTerm | None
+    knots: KnotPlacement | None
+    kernel: bool | None
+
+    def __post_init__(self) -> None:
+        check_choice("basis", self.basis, (None, *get_args(BasisType)))
+        check_choice("knots", self.knots, (None, *get_args(KnotPlacement)))
+        check_choice("kernel", self.kernel, (None, True, False))
+
+    @property
+    def smooths_factors(self) -> bool:
+        return self.kernel is None or bool(self.kernel)
+
+    @property
+    def tensors(self) -> list[bool]:
+        """For each kind of basis to try, whether it is a tensor product."""
+        return [False, True] if self.basis in (None, "auto") else [self.basis == "tensor"]
+
+
+def _search(dataset: Dataset, options: Options, request: _Request) -> SplineFit:
+    """The fit at the best basis, and at the best λ unless those are given."""
+    block, space = dataset.parts[0], _space(dataset, options, request)
+    model = Model(
+        space.sample,
+        space.dimensions,
+        criteria={},  # the criterion depends on the basis, which is not yet chosen
+        estimator="crs",
+        dataset=dataset,
+        options=options,
+        variables=[block.variables[k] for k in space.factors],
+        axis_names=block.names,
     )
     given = None
-    if checked.bws is not None:
-        given = choose(problem, replace(checked, bwmethod=None), dataset.index)
-        sample = given.searched
-    tensors = {"additive": [False], "tensor": [True]}.get(own["basis"], [False, True])
-    tuning = SplineTuning(space, tensors, given.values if given else None)
-    with parallel.working(n_jobs=checked.n_jobs, progress=checked.progress):
-        guard = HoldOutGuard(tuning, sample, tuning.search(sample))
-        if checked.guards and not isinstance(checked.bws, Bandwidth):
-            guard.check_regressors(range(len(variables)))
-    best = guard.optimum
-    guards = [*(given.guards if given else ()), *records(problem, guard.findings, dataset.index)]
-    method, converged = (given.method, given.converged) if given else ("cv.ls", best.converged)
-    choice = make_choice(problem, best.values, method, guards, converged)
-    found = space.basis(best.shapes, best.tensor)
-    names = [variables[k].name for k in space.wanted]
-    own = {
-        "basis": "tensor" if found.tensor or tensors == [True] else "additive",
-        "degree": {name: shape[0] for name, shape in zip(names, best.shapes, strict=True)},
-        "segments": {name: shape[1] for name, shape in zip(names, best.shapes, strict=True)},
-        "knots": own["knots"] or "quantiles",
-        "kernel": own["kernel"] is None or bool(own["kernel"]),
+    if options.bws is not None:
+        given = choose_bandwidths(replace(model, options=replace(options, bwmethod=None)))
+
+    tuning = SplineTuning(space, request.tensors, given.values if given else None)
+    guarded = options.guards and not isinstance(options.bws, Bandwidth)
+    with options.working():
+        best, findings = tune(
+            tuning,
+            given.searched if given else space.sample,
+            range(len(block.names)) if guarded else (),
+        )
+    if given:
+        findings = [*given.findings, *findings]
+        selection = selection_at(model, best.values, given.method, findings, given.converged)
+    else:
+        selection = selection_at(model, best.values, "cv.ls", findings, best.converged)
+
+    basis = space.basis(best.shapes, best.tensor)
+    shapes = dict(zip((block.names[k] for k in space.wanted), best.shapes, strict=True))
+    settings = {
+        "basis": "tensor" if basis.tensor or request.basis == "tensor" else "additive",
+        "degree": {name: degree for name, (degree, _) in shapes.items()},
+        "segments": {name: segments for name, (_, segments) in shapes.items()},
+        "knots": request.knots or "quantiles",
+        "kernel": request.smooths_factors,
     }
-    criterion = partial(SplineCV, basis=found, cells=space.on(choice.searched).cells)
-    problem = replace(problem, criteria={"cv.ls": criterion})
-    return SplineResults(
-        dataset, replace(checked, own=own), problem, choice, space.on(choice.sample)
-    )
+    criterion = partial(SplineCV, basis=basis, cells=space.on(selection.searched).cells)
+    model = replace(model, criteria={"cv.ls": criterion}, settings=settings)
+    return SplineFit(model, selection, space.on(selection.sample), best.shapes)
 
 
-def _space(dataset: Dataset, options: Options) -> SplineSpace:
-    block, own = dataset.parts[0], options.own
-    levels = {k: len(v.levels) for k, v in enumerate(block.variables) if v.levels}
+def _space(dataset: Dataset, options: Options, request: _Request) -> SplineSpace:
+    """The bases that the request allows."""
+    block = dataset.parts[0]
+    levels = {k: len(each.levels) for k, each in enumerate(block.variables) if each.levels}
     axes = [k for k in range(len(block.names)) if k not in levels]
     names = [block.names[k] for k in axes]
-    degrees = _by_variable("degree", own["degree"], names, 0, MOST_DEGREE)
-    segments = _by_variable("segments", own["segments"], names, 1, MOST_COEFFICIENTS)
+    degrees = _counts("degree", request.degree, names, 0, MOST_DEGREE)
+    segments = _counts("segments", request.segments, names, 1, MOST_COEFFICIENTS)
+
     used = [k for k, degree in zip(axes, degrees, strict=True) if degree != 0]
-    if len(used) > 1 and (
-        aliased := collinear_columns(block.values[:, used], [block.names[k] for k in used])
-    ):
-        raise ValueError(f"{aliased} are collinear, so their effects are unknown. Remove one.")
-    factors = list(levels) if own["kernel"] in (None, True) else []
-    variables = [block.variables[k] for k in factors]
+    if len(used) > 1:
+        aliased = collinear_columns(block.values[:, used], [block.names[k] for k in used])
+        if aliased:
+            raise ValueError(f"{aliased} are collinear, so their effects are unknown. Remove one.")
+
+    factors = list(levels) if request.smooths_factors else []
+    dimensions = make_dimensions(dataset, block, options)
     return SplineSpace(
-        make_sample(dataset, block.variables, block.values, dataset.response.values),
+        make_sample(dataset, block, dataset.response.values),
         dict(zip(axes, zip(degrees, segments, strict=True), strict=True)),
-        own["knots"] == "uniform",
+        request.knots == "uniform",
         factors,
-        make_dimensions(dataset, variables, block.values[:, factors], options, density=False),
+        [dimensions[k] for k in factors],
         levels,
     )
 
 
-def _by_variable(option: str, given: Any, names: list[str], least: int, most: int) -> list[Any]:
+def _counts(
+    option: str, given: CountByTerm | None, names: list[str], least: int, most: int
+) -> list[int | None]:
     """A whole number for each continuous variable, or None where it is to be chosen."""
-    if isinstance(given, Mapping | pd.Series):
-        for name in list(given.keys()):
-            check_choice(f"A name in {option}", name, names)
-        given = [given.get(name) for name in names]
-    values = list(given) if np.ndim(given) else [given] * len(names)
-    if len(values) != len(names):
-        raise ValueError(f"{option} needs one number for each of {names}, but has {len(values)}.")
+    values = by_term(option, given, names, default=None)
     for value in values:
         if value is not None:
             check_count(option, value, least)
             if value > most:
                 raise ValueError(f"{option} is at most {most:,}, not {value:,}.")
-    return [value if value is None else int(value) for value in values]
-
-
-class SplineResults(StructuredResults):
-    """The results of `crs`; `params` are the average marginal effects."""
-
-    estimator, title = "crs", "Regression Spline Results"
-
-    def __init__(
-        self,
-        dataset: Dataset,
-        options: Options,
-        problem: Problem,
-        choice: Choice,
-        space: SplineSpace,
-    ) -> None:
-        super().__init__(dataset, options, problem, choice)
-        self._space = space
-
-    @property
-    def basis(self) -> str:
-        """``"additive"`` or ``"tensor"``."""
-        return self.options.own["basis"]
-
-    @property
-    def degree(self) -> pd.Series:
-        """The degree of each continuous variable; 0 if it was left out."""
-        return pd.Series(self.options.own["degree"], dtype=int, name="degree")
-
-    @property
-    def segments(self) -> pd.Series:
-        """The number of segments of each continuous variable, before tied knots are merged."""
-        return pd.Series(self.options.own["segments"], dtype=int, name="segments")
-
-    @property
-    def knots(self) -> dict[str, Floats]:
-        """The inner knots of each variable in the spline."""
-        splines = self.smoother.basis.splines
-        return {self.block.names[s.axis]: np.array(s.breaks[1:-1]) for s in splines}
-
-    @cached_property
-    def smoother(self) -> SplineSmoother:
-        shapes = list(zip(self.degree, self.segments, strict=True))
-        basis = self._space.basis(shapes, self.basis == "tensor")
-        return SplineSmoother(self.sample, basis, self._space.factors, self.kernel)
-
-    @cached_property
-    @computes
-    def corrected(self) -> SplineSmoother:
-        shapes = list(zip(self.degree, self.segments, strict=True))
-        found = self._space.corrected(shapes, self.basis == "tensor", self.choice.values)
-        return found or self.smoother
-
-    def _extrapolated(self, rows: Floats) -> Bools:
-        return self._out_of_range(rows) | self._joint_support.outside(rows)
-
-    @property
-    def _needs_overlap(self) -> bool:
-        return self.options.own["kernel"]
-
-    def _steps(self, rows: Floats, axis: int) -> Steps:
-        """At each mass. Rows at one value pin the spline's level there, and never its slope."""
-        values, codes = self.sample.x.distinct(axis)
-        masses = values[np.bincount(codes) >= max(_MASS_ROWS, _MASS_SHARE * self.nobs)]
-        curved = any(s.axis == axis and s.size > 2 for s in self._inference_basis.splines)
-        scale = Continuous(self.sample.x.rows[:, axis], None, "gaussian", 2, False).widest_unit
-        return Steps(np.isin(rows[:, axis], masses) & curved, _LEAST_STEP * scale)
-
-    @property
-    def _inference_basis(self) -> Basis:
-        return (self.smoother if self.options.cov_type == "asymptotic" else self.corrected).basis
-
-    def _plot_kinds(self) -> dict[str, PlotKind]:
-        kinds = super()._plot_kinds()
-        return {name: kinds[name] for name in kinds if name != "criterion" or self.kernel}
-
-    def _correction_note(self) -> str:
-        if self._inference.sandwich.smoother is self.smoother:
-            return "Effects and intervals are not bias-corrected."
-        return super()._correction_note()
-
-    def _header(self) -> Header:
-        first, *rest = super()._header()
-        return [first, ("Basis", self.basis), *rest]
-
-    def _tables(self, alpha: float) -> list[pd.DataFrame]:
-        *effects, bandwidths = super()._tables(alpha)
-        tables = [*effects, pd.concat([self.degree, self.segments], axis=1), bandwidths]
-        return [table for table in tables if len(table)]
+    return [None if value is None else int(value) for value in values]
