@@ -8,7 +8,7 @@ CHANCE = 16.0
 
 
 class Code(StrEnum):
-    """The values are stored in bandwidth files, so they never change."""
+    """The kinds of finding. The values are stored in bandwidth files, so they never change."""
 
     # Rows that were held out together.
     TIED_REGRESSORS = "tied_regressors"
@@ -35,7 +35,7 @@ class Code(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """`axes` are the sample's variables that it concerns, and `rows` any rows to name."""
+    """One thing that a guard found, with the sample's `axes` it concerns and any `rows` to name."""
 
     code: Code
     axes: tuple[int, ...] = ()

@@ -2,6 +2,14 @@
 
 Each guard acts only on a stated trigger, and leaves a `Finding`. The findings alone decide
 which problem was searched and how errors are clustered, so stored bandwidths can repeat both.
+The guards act in this order:
+
+1. Point masses: the search for a density leaves out the rows on a spike.
+2. Ties, heaps and serial dependence: related rows are held out together (see `hold_out`).
+3. Far rows: if a few dominate the likelihood, least-squares cross-validation replaces it.
+4. Combs, and too few neighbours: the search is repeated above a *floor*, or least bandwidth.
+
+A *width* is a kernel's standard deviation, which unlike a bandwidth means the same for any kernel.
 """
 
 from __future__ import annotations
@@ -19,22 +27,37 @@ from npreg.bandwidths.groupings import HOLD_OUTS, clustered, holding_out
 from npreg.bandwidths.hold_out import HoldOutGuard
 from npreg.bandwidths.neighbours import Neighbours, best_nearby
 from npreg.bandwidths.rules import DENSITY_RULES
-from npreg.bandwidths.search import Optimum, search
+from npreg.bandwidths.search import Limits, Optimum, search
 from npreg.common import Floats, Ints
 from npreg.sampling.sample import Sample
 
-Limits = Mapping[int, tuple[float, float]]
+_FEWEST_VALUES_OFF_SPIKES = 3  # that a density's search needs once the spikes are left out
+_AT_FLOOR = 1.01  # times the floor; a descent can stop just short of its limit
 
-_FEWEST_VALUES = 3  # that a density's search needs beside a point mass
-_MOST_MODES = 10  # that a referee would believe; a comb is smoothed until it has half as many
-_WIDER = (0.25, 1.0, 4.0)  # multiples of the reference bandwidth at which a leak would show
+# Smoother choices, at which a leak would show.
+_SMOOTHER_MULTIPLES = (0.25, 1.0, 4.0)  # of the reference bandwidth
+_LEAST_WIDENING = 1.5  # over the previous choice; a closer one is not worth evaluating
+
+# Combs.
+_MOST_MODES = 10  # more are seldom believable in economic data
+_MOST_MODES_AFTER_SMOOTHING = _MOST_MODES / 2  # so that the result is well clear of the trigger
+_COMB_WIDENING = 1.5  # per step; a smaller factor overshoots less, but takes more steps
+
+# Far rows. A row's excess is its negative log-likelihood, less the median row's.
+_FEWEST_ROWS_FOR_FAR_ROWS = 10  # among fewer, every row has a large part in the likelihood
+_LEAST_EXCESS = 3  # a density of a twentieth of the median row's
+_LEAST_EXCESS_SHARE = 0.05  # of n, which is about the sum of all squared distances at the optimum
+_MOST_FAR_SHARE = 0.5  # of the rows; a majority cannot be outliers
+_LEAST_INFLATION = 2  # the factor by which far rows must have raised some bandwidth
 
 
 @dataclass(frozen=True)
 class BandwidthSearch:
-    """The search for the bandwidths of `dimensions` by one of several criteria.
+    """The search for the bandwidths of `dimensions`, as a `Tuning` for the hold-out guard.
 
-    If `mixed`, the sample's axes are mixtures of the variables, and not the dimensions.
+    `method` names the one of `criteria` to optimise; the first of them is the default. If `mixed`,
+    the sample's axes are linear combinations of the variables, as under a full bandwidth matrix,
+    so that axis k is not dimension k.
     """
 
     criteria: Mapping[str, Callable[..., Criterion]]
@@ -46,9 +69,11 @@ class BandwidthSearch:
     limits: Limits = field(default_factory=dict)
 
     def criterion(self, sample: Sample) -> Criterion:
+        """The chosen criterion on this sample."""
         return self.criteria[self.method](sample, dimensions=self.dimensions)
 
     def search(self, sample: Sample, start: Floats | None = None) -> Optimum:
+        """The best bandwidths on this sample, above the floors that its held-out groups set."""
         return search(
             self.criterion,
             sample,
@@ -60,25 +85,32 @@ class BandwidthSearch:
         )
 
     def loss(self, sample: Sample, optimum: Optimum) -> tuple[float, float]:
+        """The criterion, as something to minimise, and the unit in which its changes count."""
         return self.criterion(sample).loss(optimum.values)
 
     def smoother(self, optimum: Optimum, axes: Sequence[int]) -> list[Optimum]:
-        measured = np.flatnonzero(is_continuous(self.dimensions)).tolist()
-        widened, choices = [k for k in measured if self.mixed or k in axes], [optimum]
-        for multiple in _WIDER:
+        """Up to three choices with ever larger bandwidths along these axes."""
+        to_widen = {
+            k: dimension
+            for k, dimension in enumerate(self.dimensions)
+            if isinstance(dimension, Continuous) and (self.mixed or k in axes)
+        }
+        choices = []
+        previous = optimum.values
+        for multiple in _SMOOTHER_MULTIPLES:
             values = optimum.values.copy()
-            for k in widened:
-                dimension = self.dimensions[k]
-                assert isinstance(dimension, Continuous)
+            for k, dimension in to_widen.items():
                 scale = len(dimension.column) ** (-1 / rate(self.dimensions))
-                wide = min(dimension.start(multiple * scale), dimension.limits()[1])
-                values[k] = max(values[k], wide)
-            if (values > 1.5 * choices[-1].values).any():
+                bandwidth = min(dimension.start(multiple * scale), dimension.limits()[1])
+                values[k] = max(values[k], bandwidth)
+            if (values > _LEAST_WIDENING * previous).any():
                 choices.append(replace(optimum, values=values))
-        return choices[1:]
+                previous = values
+        return choices
 
     def width(self, optimum: Optimum, axis: int) -> float:
-        return float(optimum.values[axis]) * _unit_width(self.dimensions[axis])
+        """The standard deviation of the kernel along an axis."""
+        return float(optimum.values[axis]) * _width_per_bandwidth(self.dimensions[axis])
 
     def at_least(self, floors: Mapping[int, float]) -> BandwidthSearch:
         """The same search, with these bandwidths kept at or above their floors."""
@@ -90,7 +122,7 @@ class BandwidthSearch:
 
 
 @dataclass(frozen=True)
-class Searched:
+class SearchOutcome:
     """The bandwidths, the criterion that chose them, and what the guards found."""
 
     values: Floats
@@ -99,57 +131,76 @@ class Searched:
     findings: tuple[Finding, ...]
 
 
-def guarded_search(task: BandwidthSearch, whole: Sample) -> Searched:
-    """np's optimum, unless the data mislead its criterion."""
-    findings = [] if task.mixed else _find_point_masses(whole, task.dimensions)
-    sample = searched_sample(whole, task.dimensions, findings)
-    task = task.at_least(half_gaps(task.dimensions))
-    task, grouped, selection, groupings = _search_without_leaks(task, sample)
-    if (rows := _dominant_rows(task, grouped, selection.values)) is not None:
-        named = _rows_searched(whole, task.dimensions, findings)[rows]
-        findings.append(Finding(Code.FAR_ROWS, rows=tuple(named.tolist())))
-        task = replace(task, method="cv.ls")
-        task, grouped, selection, groupings = _search_without_leaks(task, sample)
-    findings += groupings
-    selection = _whole_neighbours(task, grouped, selection)
-    for code, trigger in (Code.COMB, _floors_against_combs), (Code.FEW_NEIGHBOURS, _fewest_k):
-        if not task.mixed and (floors := trigger(task.dimensions, sample, selection.values)):
-            task = task.at_least(floors)
-            selection = task.search(grouped)
-            findings.append(Finding(code, tuple(floors)))
-    return Searched(selection.values, selection.converged, task.method, tuple(findings))
+def guarded_search(task: BandwidthSearch, whole: Sample) -> SearchOutcome:
+    """The criterion's optimum, as in np, unless a guard finds that the data mislead it."""
+    dimensions = task.dimensions
+    findings = [] if task.mixed else _find_point_masses(whole, dimensions)
+    sample = searched_sample(whole, dimensions, findings)
+
+    task, guard = _search_without_leaks(task.at_least(half_gaps(dimensions)), sample)
+    far_rows = _far_rows(task, guard.sample, guard.optimum.values)
+    if far_rows is not None:
+        rows_of_whole = _rows_searched(whole, dimensions, findings)[far_rows]
+        findings.append(Finding(Code.FAR_ROWS, rows=tuple(rows_of_whole.tolist())))
+        task, guard = _search_without_leaks(replace(task, method="cv.ls"), sample)
+    findings += guard.findings
+    optimum = _with_best_nearby_k(task, guard.sample, guard.optimum)
+
+    if not task.mixed:
+        for code, find_floors in (
+            (Code.COMB, _floors_against_combs),
+            (Code.FEW_NEIGHBOURS, _floors_against_few_neighbours),
+        ):
+            floors = find_floors(dimensions, sample, optimum.values)
+            if floors:
+                task = task.at_least(floors)
+                optimum = task.search(guard.sample)
+                findings.append(Finding(code, tuple(floors)))
+    return SearchOutcome(optimum.values, optimum.converged, task.method, tuple(findings))
 
 
 def guarded_rule(
     values: Floats, sample: Sample, dimensions: Sequence[Dimension]
 ) -> tuple[Floats, list[Finding]]:
-    """A rule's bandwidths, raised where they would make a density a comb."""
-    findings, values = _find_point_masses(sample, dimensions), values.copy()
-    if floors := _floors_against_combs(dimensions, sample, values):
+    """A rule's bandwidths, raised where they would make a density a comb, and the findings."""
+    findings = _find_point_masses(sample, dimensions)
+    floors = _floors_against_combs(dimensions, sample, values)
+    values = values.copy()
+    if floors:
         values[list(floors)] = list(floors.values())
         findings.append(Finding(Code.COMB, tuple(floors)))
     return values, findings
 
 
-def unguarded_search(task: BandwidthSearch, sample: Sample) -> Searched:
-    """np's optimum. Like np's descent, it prefers one above the gaps between a density's values."""
-    floors, findings = half_gaps(task.dimensions), []
-    selection = task.at_least(floors).search(sample)
-    while stuck := _at_their_floors(selection, floors):
+def unguarded_search(task: BandwidthSearch, sample: Sample) -> SearchOutcome:
+    """The criterion's optimum, as in np. Ties and far rows are reported, but not remedied.
+
+    Like np's descent, it prefers an optimum above the gaps between a density's values. It looks
+    below them only if there is none.
+    """
+    findings = []
+    floors = half_gaps(task.dimensions)
+    optimum = task.at_least(floors).search(sample)
+    while stuck := _at_their_floors(optimum, floors):
         findings += [Finding(Code.TIES_UNGUARDED, (k,)) for k in stuck]
         floors = {k: floor for k, floor in floors.items() if k not in stuck}
-        selection = task.at_least(floors).search(sample)
-    if (rows := _dominant_rows(task, sample, selection.values)) is not None:
-        findings.append(Finding(Code.FAR_ROWS_UNGUARDED, rows=tuple(rows.tolist())))
-    selection = _whole_neighbours(task, sample, selection)
-    return Searched(selection.values, selection.converged, task.method, tuple(findings))
+        optimum = task.at_least(floors).search(sample)
+    far_rows = _far_rows(task, sample, optimum.values)
+    if far_rows is not None:
+        findings.append(Finding(Code.FAR_ROWS_UNGUARDED, rows=tuple(far_rows.tolist())))
+    optimum = _with_best_nearby_k(task, sample, optimum)
+    return SearchOutcome(optimum.values, optimum.converged, task.method, tuple(findings))
 
 
 def searched_sample(
     sample: Sample, dimensions: Sequence[Dimension], findings: Sequence[Finding]
 ) -> Sample:
-    """The sample on which the criterion was optimised, after these findings."""
-    if len(rows := _rows_searched(sample, dimensions, findings)) < len(sample):
+    """The sample on which the criterion is optimised, given these findings.
+
+    It lacks the rows on a density's spikes, and has the findings' atoms and held-out groups.
+    """
+    rows = _rows_searched(sample, dimensions, findings)
+    if len(rows) < len(sample):
         sample = sample.take(rows)
     for finding in findings:
         if finding.code is Code.POINT_MASS:
@@ -160,7 +211,11 @@ def searched_sample(
 
 
 def fitted_sample(sample: Sample, findings: Sequence[Finding]) -> Sample:
-    """The sample on which estimates and their errors rest, after these findings."""
+    """The sample on which estimates and their errors rest, given these findings.
+
+    It has every row, and the findings' atoms. Held-out groups become clusters, except for heaps,
+    whose rows are rounded alike but still independent.
+    """
     for finding in findings:
         if finding.code is Code.POINT_MASS:
             sample = _with_atoms(sample, *finding.axes)
@@ -169,8 +224,50 @@ def fitted_sample(sample: Sample, findings: Sequence[Finding]) -> Sample:
     return sample
 
 
+def group_floors(sample: Sample, dimensions: Sequence[Dimension]) -> dict[int, float]:
+    """The least bandwidth along each axis whose tied values or spans are held out."""
+    return {
+        k: width / _width_per_bandwidth(dimensions[k]) for k, width in sample.least_widths.items()
+    }
+
+
+def half_gaps(dimensions: Sequence[Dimension]) -> dict[int, float]:
+    """The least fixed bandwidth for each variable whose density is wanted.
+
+    It makes the kernel's width half the median gap between the variable's values. Below that, the
+    density is a spike at each of them.
+    """
+    return {
+        k: dimension.resolution / 2 / dimension.kernel_sd
+        for k, dimension in _density_dimensions(dimensions).items()
+        if not isinstance(dimension, Neighbours)
+    }
+
+
+def _density_dimensions(dimensions: Sequence[Dimension]) -> dict[int, Continuous]:
+    """The continuous variables whose density, and not distribution function, is wanted."""
+    return {
+        k: dimension
+        for k, dimension in enumerate(dimensions)
+        if isinstance(dimension, Continuous) and dimension.density and not dimension.cumulated
+    }
+
+
+def _width_per_bandwidth(dimension: Dimension) -> float:
+    """The kernel's standard deviation at a bandwidth of 1."""
+    assert isinstance(dimension, Continuous)
+    if isinstance(dimension, Neighbours):  # half of the k neighbours lie on each side
+        return dimension.kernel_sd * dimension.resolution / 2
+    return dimension.kernel_sd
+
+
+def _at_their_floors(optimum: Optimum, floors: Mapping[int, float]) -> list[int]:
+    """The positions of the bandwidths that the search ran down to their floors."""
+    return [k for k, floor in floors.items() if optimum.values[k] < _AT_FLOOR * floor]
+
+
 def _find_point_masses(sample: Sample, dimensions: Sequence[Dimension]) -> list[Finding]:
-    """The outcomes with a value so common that it has a probability, and no density."""
+    """A finding for each outcome with a value so common that it has a probability of its own."""
     return [
         Finding(Code.POINT_MASS, (k,))
         for k, dimension in enumerate(dimensions)
@@ -187,128 +284,119 @@ def _with_atoms(sample: Sample, axis: int) -> Sample:
 def _rows_searched(
     sample: Sample, dimensions: Sequence[Dimension], findings: Sequence[Finding]
 ) -> Ints:
-    """The rows off a density's spikes, which alone say how smooth the rest of it is."""
+    """The rows that are not on a density's spikes. They alone say how smooth the rest of it is."""
     kept = np.ones(len(sample), dtype=bool)
-    for axis in _own_densities(dimensions):
+    for axis in _density_dimensions(dimensions):
         if Finding(Code.POINT_MASS, (axis,)) in findings:
-            codes = sample.x.distinct(axis)[1]
-            beside = kept & ~shapes.point_masses(sample, axis)[1][codes]
-            if len(np.unique(codes[beside])) >= _FEWEST_VALUES:
-                kept = beside
+            ranks = sample.x.distinct(axis)[1]
+            is_spike = shapes.point_masses(sample, axis)[1]
+            off_spikes = kept & ~is_spike[ranks]
+            if len(np.unique(ranks[off_spikes])) >= _FEWEST_VALUES_OFF_SPIKES:
+                kept = off_spikes
     return np.flatnonzero(kept)
-
-
-def _own_densities(dimensions: Sequence[Dimension]) -> dict[int, Continuous]:
-    """The continuous variables whose density, and not distribution function, is wanted."""
-    return {
-        k: dimension
-        for k, dimension in enumerate(dimensions)
-        if isinstance(dimension, Continuous) and dimension.density and not dimension.cumulated
-    }
-
-
-def group_floors(sample: Sample, dimensions: Sequence[Dimension]) -> dict[int, float]:
-    """The least bandwidth along each axis whose values or spans are held out."""
-    return {k: width / _unit_width(dimensions[k]) for k, width in sample.least_widths.items()}
-
-
-def _unit_width(dimension: Dimension) -> float:
-    """The kernel's standard deviation at a bandwidth of 1."""
-    assert isinstance(dimension, Continuous)
-    if isinstance(dimension, Neighbours):  # half of the k neighbours lie on each side
-        return dimension.kernel_sd * dimension.resolution / 2
-    return dimension.kernel_sd
-
-
-def half_gaps(dimensions: Sequence[Dimension]) -> dict[int, float]:
-    """Below half the gap between its values, a density is a spike at each of them."""
-    return {
-        k: dimension.resolution / 2 / dimension.kernel_sd
-        for k, dimension in _own_densities(dimensions).items()
-        if not isinstance(dimension, Neighbours)
-    }
-
-
-def _at_their_floors(selection: Optimum, floors: Mapping[int, float]) -> list[int]:
-    return [k for k, floor in floors.items() if selection.values[k] < 1.01 * floor]
 
 
 def _search_without_leaks(
     task: BandwidthSearch, sample: Sample
-) -> tuple[BandwidthSearch, Sample, Optimum, list[Finding]]:
-    """Search, and again with each grouping held out whose rows give each other away."""
-    holding = task
-    if not task.criterion(sample).holds_out:  # the default criterion stands in for it
-        holding = replace(task, method=next(iter(task.criteria)))
-    guard = HoldOutGuard(holding, sample, task.search(sample))
-    guard.check_regressors(k for k, each in enumerate(task.dimensions) if not each.density)
+) -> tuple[BandwidthSearch, HoldOutGuard[Optimum]]:
+    """Search, and search again under each grouping of the rows that stops a leak.
 
-    heaps = {k: Finding(Code.HEAPS, (k,)) for k in _own_densities(task.dimensions)}
-    if task.mixed:
+    Returns the task that chose the optimum, and the guard that holds it. If groups are needed and
+    the task's criterion cannot hold them out, the default criterion takes its place.
+    """
+    grouped_task = task
+    if not task.criterion(sample).holds_out:
+        grouped_task = replace(task, method=next(iter(task.criteria)))
+    guard = HoldOutGuard(grouped_task, sample, task.search(sample))
+    regressors = [k for k, dimension in enumerate(task.dimensions) if not dimension.density]
+    guard.check_regressors(regressors)
+
+    if task.mixed:  # the first bandwidth serves all the continuous axes
         heaps = {0: Finding(Code.HEAPS, tuple(range(sample.x.rows.shape[1])))}
+    else:
+        heaps = {k: Finding(Code.HEAPS, (k,)) for k in _density_dimensions(task.dimensions)}
     # At its floor the criterion has no optimum, so there is no need to test for the cause.
-    if stuck := _at_their_floors(guard.optimum, half_gaps(task.dimensions)):
-        guard.hold_out(*(heaps.pop(k) for k in stuck))
-    guard.check_heaps(heaps.values())
-    return holding if guard.findings else task, guard.sample, guard.optimum, guard.findings
+    stuck = _at_their_floors(guard.optimum, half_gaps(task.dimensions))
+    if stuck:
+        guard.hold_out(*(heaps[k] for k in stuck))
+    guard.check_heaps(heap for k, heap in heaps.items() if k not in stuck)
+
+    if guard.findings:
+        return grouped_task, guard
+    return task, guard
 
 
-def _whole_neighbours(task: BandwidthSearch, sample: Sample, selection: Optimum) -> Optimum:
-    if not any(isinstance(dimension, Neighbours) for dimension in task.dimensions):
-        return selection
-    return replace(selection, values=best_nearby(task.criterion(sample), selection.values))
+def _far_rows(task: BandwidthSearch, sample: Sample, values: Floats) -> Ints | None:
+    """The few rows without which likelihood cross-validation would halve some h, or None."""
+    if _uses_neighbours(task.dimensions):  # h already widens around a far row
+        return None
+    if len(sample) < _FEWEST_ROWS_FOR_FAR_ROWS:
+        return None
+    losses = task.criterion(sample).row_losses(values)
+    if losses is None:
+        return None
+
+    excess = sample.weights * (losses - np.median(losses))
+    for labels in sample.hold_outs:  # tied rows are held out, and lie far out, as one
+        group_excess = np.bincount(labels, np.where(excess > _LEAST_EXCESS, excess, 0))
+        excess = np.maximum(excess, group_excess[labels])
+    is_far = excess > max(_LEAST_EXCESS, _LEAST_EXCESS_SHARE * len(sample))
+    if not is_far.any() or is_far.mean() > _MOST_FAR_SHARE:
+        return None
+
+    values_without = task.search(sample.take(np.flatnonzero(~is_far)), start=values).values
+    inflated = (values_without < values / _LEAST_INFLATION) & is_continuous(task.dimensions)
+    return np.flatnonzero(is_far) if inflated.any() else None
+
+
+def _uses_neighbours(dimensions: Sequence[Dimension]) -> bool:
+    return any(isinstance(dimension, Neighbours) for dimension in dimensions)
+
+
+def _with_best_nearby_k(task: BandwidthSearch, sample: Sample, optimum: Optimum) -> Optimum:
+    """The optimum, with each number of neighbours moved to the best whole number near it."""
+    if not _uses_neighbours(task.dimensions):
+        return optimum
+    return replace(optimum, values=best_nearby(task.criterion(sample), optimum.values))
 
 
 def _floors_against_combs(
     dimensions: Sequence[Dimension], sample: Sample, values: Floats
 ) -> dict[int, float]:
-    """The plug-in bandwidth, or more, for each variable whose density is a comb.
+    """A floor for each variable whose density is a comb: the plug-in bandwidth, or more.
 
     Near-ties, as of one county's values over the years, leave no groups to hold out. Among
     several variables, a narrow kernel may be following a ridge, so there the lumps must be real.
     """
+    univariate = is_continuous(dimensions).sum() == 1
     floors = {}
-    for k in half_gaps(dimensions):
-        dimension = dimensions[k]
-        assert isinstance(dimension, Continuous)
+    for k, dimension in _density_dimensions(dimensions).items():
+        if isinstance(dimension, Neighbours):
+            continue
         width = float(values[k]) * dimension.kernel_sd
-        alone = is_continuous(dimensions).sum() == 1
-        comb = shapes.count_modes(sample, k, width) > _MOST_MODES
-        if comb and (alone or shapes.is_lumpy(sample, k, width)):
+        is_comb = shapes.count_modes(sample, k, width) > _MOST_MODES
+        if is_comb and (univariate or shapes.is_lumpy(sample, k, width)):
             weights = None if dimension.weights is None else sample.weights
-            gaussian = Continuous(sample.x.rows[:, k], weights, "gaussian", 2, density=True)
+            gaussian = Continuous(sample.x.rows[:, k], weights, "gaussian", order=2, density=True)
             width = max(width, float(DENSITY_RULES["plugin"](sample, [gaussian])[0]))
-            while shapes.count_modes(sample, k, width) > _MOST_MODES / 2:
-                width *= 1.5
+            while shapes.count_modes(sample, k, width) > _MOST_MODES_AFTER_SMOOTHING:
+                width *= _COMB_WIDENING
             floors[k] = width / dimension.kernel_sd
     return floors
 
 
-def _fewest_k(dimensions: Sequence[Dimension], sample: Sample, values: Floats) -> dict[int, float]:
-    """√(distinct values) for each k of a generalized density, if any k is below that.
+def _floors_against_few_neighbours(
+    dimensions: Sequence[Dimension], sample: Sample, values: Floats
+) -> dict[int, float]:
+    """A floor of √(distinct values) for each k of a generalized density, if any k is below its own.
 
-    With few neighbours its spikes hold more than unit mass, which the criteria reward.
+    With few neighbours that density's spikes hold more than unit mass, which the criteria reward.
     """
     floors = {
-        k: float(int(len(each.distinct) ** 0.5))
-        for k, each in enumerate(dimensions)
-        if isinstance(each, Neighbours) and each.density and not each.adaptive
+        k: float(int(len(dimension.distinct) ** 0.5))
+        for k, dimension in enumerate(dimensions)
+        if isinstance(dimension, Neighbours) and dimension.density and not dimension.adaptive
     }
-    return floors if any(values[k] < least for k, least in floors.items()) else {}
-
-
-def _dominant_rows(task: BandwidthSearch, sample: Sample, values: Floats) -> Ints | None:
-    """The few rows, if any, without which likelihood cross-validation would halve some h."""
-    local = any(isinstance(each, Neighbours) for each in task.dimensions)  # h adapts already
-    if local or len(sample) < 10 or (losses := task.criterion(sample).row_losses(values)) is None:
-        return None
-    excess = sample.weights * (losses - np.median(losses))
-    for labels in sample.hold_outs:  # tied rows are held out, and lie far out, as one
-        excess = np.maximum(excess, np.bincount(labels, np.where(excess > 3, excess, 0))[labels])
-    # At the optimum the squared distances add up to about n, so such a row holds much of n.
-    extreme = excess > max(3, 0.05 * len(sample))
-    if not extreme.any() or extreme.mean() > 0.5:
-        return None
-    without = task.search(sample.take(np.flatnonzero(~extreme)), start=values).values
-    halved = (without < values / 2) & is_continuous(task.dimensions)
-    return np.flatnonzero(extreme) if halved.any() else None
+    if any(values[k] < floor for k, floor in floors.items()):
+        return floors
+    return {}
