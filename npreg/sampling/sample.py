@@ -19,7 +19,7 @@ class Sample:
     """Smoothed variables `x`, other columns `y`, sampling weights with mean 1, and groups.
 
     Errors may be correlated within `clusters`. Cross-validation holds out a row's cluster, and
-    also all who share its label in any of `hold_outs`. The guards fill in the rest, by axis:
+    also the rows that share its label in any of `hold_outs`. The guards fill in the rest, by axis:
 
     - `steps`: the width of the hole that is left when an outcome's tied values are held out;
     - `least_widths`: the narrowest kernel that holding out a regressor's groups can judge;
@@ -39,6 +39,7 @@ class Sample:
         return len(self.x)
 
     def take(self, rows: Ints) -> Sample:
+        """The sample of these rows, with their weights rescaled to a mean of 1."""
         weights = self.weights[rows]
         return replace(
             self,
@@ -50,15 +51,19 @@ class Sample:
         )
 
     def with_clusters(self, clusters: Ints) -> Sample:
+        """The same sample with these clusters in place of any that it had."""
         return replace(self, clusters=clusters)
 
     @cached_property
     def design(self) -> SamplingDesign:
+        """How the rows were drawn: independently, or in clusters."""
         return SamplingDesign(len(self), self.clusters)
 
     def at(self, rows: Floats) -> Pairs:
-        """The sample as sources, against these targets."""
-        return Pairs(self.x, self.x if rows is self.x.rows else Points(rows, self.x.continuous))
+        """The pairs for kernel sums over the sample, evaluated at these points."""
+        if rows is self.x.rows:  # reuse what the sample's points have cached
+            return Pairs(self.x, self.x)
+        return Pairs(self.x, Points(rows, self.x.continuous))
 
     @property
     def groupings(self) -> tuple[Ints, ...]:
@@ -67,7 +72,7 @@ class Sample:
 
     @cached_property
     def held_out(self) -> Pairs:
-        """Each row against the sample less itself, or less its groups."""
+        """The pairs for kernel sums at each row that leave out that row, and any of its groups."""
         return Pairs.leave_out(self.x, *self.groupings)
 
     @cached_property
@@ -76,35 +81,40 @@ class Sample:
         return self.held_out_total(self.weights)
 
     def held_out_total(self, column: Floats) -> Floats:
-        """The total of one or more columns, less each row's own part or its groups'."""
-        return np.subtract(*self.total_and_own(column))
+        """For each row, the total of one or more columns over the rows not held out with it."""
+        total, left_out = self.total_and_own(column)
+        return total - left_out
 
     def total_and_own(self, column: Floats) -> tuple[Floats, Floats]:
-        """The total as one row, and each row's own part of it or its groups'."""
-        own = _group_totals(column, self.groupings) if self.groupings else column
-        return np.ones((1, len(own))) @ column, own
+        """The total of one or more columns, as one row, and the part that each row leaves out.
+
+        That part is the row's own value, or the total over its groups if rows are grouped.
+        """
+        left_out = _group_totals(column, self.groupings) if self.groupings else column
+        return np.ones((1, len(left_out))) @ column, left_out
 
     @cached_property
     def effective_size(self) -> float:
-        """Kish's (Σw)²/Σw²."""
+        """Kish's effective sample size, (Σw)²/Σw²."""
         return float(len(self) ** 2 / (self.weights @ self.weights))
 
     @cached_property
     def twins(self) -> Ints:
-        """Labels that are equal where whole rows are, and that do not depend on row order."""
+        """Labels that are equal for rows with the same x and y, and do not depend on row order."""
         rows = np.column_stack([self.x.rows, self.y])
         return Points(rows, [True] * rows.shape[1]).labels
 
 
 def _group_totals(column: Floats, groupings: Sequence[Ints]) -> Floats:
-    """At each row, the total over all who share any label with it, by inclusion and exclusion."""
+    """For each row, the total over the rows that share its label in any of the groupings."""
     first, *others = groupings
-    totals = add_by_label(first, column.reshape(len(first), -1), first.max() + 1)
-    own = totals[first].reshape(column.shape)
+    by_label = add_by_label(first, column.reshape(len(first), -1), first.max() + 1)
+    in_first = by_label[first].reshape(column.shape)
     if not others:
-        return own
-    in_both = [crossed(first, labels) for labels in others]
-    return own + _group_totals(column, others) - _group_totals(column, in_both)
+        return in_first
+    # Inclusion and exclusion: rows in both the first group and another were counted twice.
+    overlaps = [crossed(first, labels) for labels in others]
+    return in_first + _group_totals(column, others) - _group_totals(column, overlaps)
 
 
 def crossed(first: Ints, second: Ints) -> Ints:
