@@ -25,7 +25,7 @@ from npreg.data.columns import (
 from npreg.data.expressions import Expression, Transform
 from npreg.data.formulas import Part, parse_formula
 from npreg.data.linear import LinearBlock, is_constant
-from npreg.data.tables import Table, column_name, on_kept_rows
+from npreg.data.tables import Table, column_name, match_rows
 
 Response = Literal["none", "numeric", "incomplete", "any", "several", "factor"]
 Linear = Literal["none", "first", "only"]
@@ -88,14 +88,19 @@ class Dataset:
         """
         if isinstance(value, str):
             names = tuple(self._sources)
-            if (name := column_name(value, names)) not in names:
+            name = column_name(value, names)
+            if name not in names:
                 raise ValueError(
                     f"{option}={value!r} is not among the model's columns, {list(names)}. For "
                     f"another, pass it as a Series: {option}=data[{value!r}]."
                 )
             return self.frame[name].copy()
         index = self.index if self._table_index is None else self._table_index
-        return on_kept_rows(value, index, self.kept, option)
+        column = match_rows(value, index, option, self.kept)
+        if isinstance(column, pd.Series):
+            return column
+        label = getattr(value, "name", None) or None  # polars names a nameless Series ""
+        return pd.Series(column, index[self.kept], name=label, copy=True).infer_objects()
 
 
 def build_dataset(
@@ -240,14 +245,16 @@ def _usable_rows(
     if dropped.all():
         causes = ", ".join(f"{name!r} is missing in {count}" for name, count in counts.items())
         raise ValueError(f"None of the {len(index)} rows is usable: {causes}.")
-    return np.flatnonzero(~dropped) if dropped.any() else None, int(np.count_nonzero(deleted))
+    kept = np.flatnonzero(~dropped) if dropped.any() else None
+    return kept, int(np.count_nonzero(deleted))
 
 
 def _checked_weights(column: Column) -> Floats:
     present = ~is_missing(column)
     weights = np.full(len(column), np.nan)
     weights[present] = as_numbers(column[present], "weights")
-    if (bad := (weights < 0) | np.isinf(weights)).any():
+    bad = (weights < 0) | np.isinf(weights)
+    if bad.any():
         raise ValueError(f"weights must be finite and not negative, but hold {weights[bad][0]}.")
     if not (weights > 0).any():
         raise ValueError("weights are all zero or missing.")
@@ -263,8 +270,8 @@ def _mean_one(column: Column) -> Floats:
 def _cluster_codes(column: Column) -> Ints:
     if isinstance(column, Coded):
         check_labels(column, "cluster", "pass integer codes from pandas.factorize")
-    codes, found = pd.factorize(as_coded(column).codes)
-    if len(found) < 2:
+    codes, groups = pd.factorize(as_coded(column).codes)
+    if len(groups) < 2:
         raise ValueError("cluster must have at least 2 groups, but all rows are in one.")
     return codes.astype(np.int64, copy=False)
 

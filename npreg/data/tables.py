@@ -29,7 +29,8 @@ class Table:
                 )
             keys, index = data.columns.tolist(), data.index.copy()
         elif isinstance(data, Mapping):
-            keys, (data, index) = list(data), _from_mapping(data)
+            keys = list(data)
+            data, index = _from_mapping(data)
         else:
             data = _from_other_library(data)
             keys, index = data.columns, pd.RangeIndex(len(data))
@@ -59,15 +60,7 @@ class Table:
                 return self[value]
             except ValueError as error:
                 raise ValueError(f"{option}={value!r}: {error}") from None
-        if isinstance(value, pd.Series):
-            return _reindexed(value, self.index, option)
-        column = _array(value)
-        if column.shape != (len(self.index),):
-            raise ValueError(
-                f"{option} must be a column name or hold one value for each of the table's "
-                f"{len(self.index)} rows, but its shape is {column.shape}."
-            )
-        return column
+        return match_rows(value, self.index, option)
 
 
 def as_frame(table: Any) -> pd.DataFrame:
@@ -92,29 +85,53 @@ def aligned(value: Any, data: Any, option: str) -> pd.Series:
     return pd.Series(table.aligned(value, option), table.index, copy=True).infer_objects()
 
 
-def on_kept_rows(value: Any, index: pd.Index, kept: Ints, option: str) -> pd.Series:
-    """A Series or array, given for a table with this `index` or its `kept` rows, on those rows."""
-    labels = index[kept]
+def match_rows(value: Any, index: pd.Index, option: str, kept: Ints | None = None) -> Any:
+    """A caller's column with one value for each row of a table, or for each of its `kept` rows.
+
+    A Series is matched by its labels and comes back as a Series. Anything else is matched by
+    position and comes back as a NumPy or pandas array. Either may share the caller's memory.
+
+    Without `kept`, the column must hold exactly the rows of the table's `index`. With it, it may
+    hold the kept rows alone, and a Series may be any in which their labels can be looked up.
+    """
     if isinstance(value, pd.Series):
         if value.index.equals(index):
-            return value.take(kept)
-        # A Series with each label once can be looked up, as assigning it to the table would.
-        # Where labels repeat, one that the table lacks is the sign of a reset index.
-        can_look_up = value.index.is_unique and value.index.nlevels == index.nlevels
-        is_reset = can_look_up and not index.is_unique and not value.index.isin(index).all()
-        if can_look_up and not is_reset and labels.isin(value.index).all():
+            return value if kept is None else value.take(kept)
+        labels = index if kept is None else index[kept]
+        may_look_up = kept is not None and _is_lookup_table(value.index, index)
+        if (may_look_up or _could_reorder(value.index, labels)) and labels.isin(value.index).all():
             return value.reindex(labels)
-        return _reindexed(value, labels, option).copy()
-    column = _array(value)
-    if column.shape not in ((len(index),), (len(kept),)):
-        or_kept = f" or of the {len(kept)} rows used" if len(kept) < len(index) else ""
+        if value.index.equals(labels):  # the kept rows alone, with labels that repeat
+            return value.copy()
         raise ValueError(
-            f"{option} must hold one value for each of the table's {len(index)} rows{or_kept}, "
-            f"but its shape is {column.shape}."
+            f"{option} is a Series whose index does not match the table's. Give it the same row "
+            "labels, or pass its .to_numpy() to match by position."
         )
-    rows = column[kept] if len(column) == len(index) else column
-    series = pd.Series(rows, labels, name=getattr(value, "name", None) or None, copy=True)
-    return series.infer_objects()
+
+    column = _array(value)
+    if column.shape == (len(index),):
+        return column if kept is None else column[kept]
+    if kept is not None and column.shape == (len(kept),):
+        return column
+    wanted = f"hold one value for each of the table's {len(index)} rows"
+    if kept is None:
+        wanted = f"be a column name or {wanted}"
+    elif len(kept) < len(index):
+        wanted += f" or of the {len(kept)} rows used"
+    raise ValueError(f"{option} must {wanted}, but its shape is {column.shape}.")
+
+
+def _could_reorder(given: pd.Index, labels: pd.Index) -> bool:
+    """Whether a Series with the `given` index could be these distinct rows in another order."""
+    return len(given) == len(labels) and given.nlevels == labels.nlevels and labels.is_unique
+
+
+def _is_lookup_table(given: pd.Index, index: pd.Index) -> bool:
+    """Whether a table's labels can be looked up in a Series with the `given` index."""
+    if not given.is_unique or given.nlevels != index.nlevels:
+        return False
+    # Where the table's labels repeat, one that it lacks is the sign of a reset index.
+    return index.is_unique or bool(given.isin(index).all())
 
 
 def column_name(word: str, names: tuple[str, ...]) -> str:
@@ -161,11 +178,16 @@ def _from_mapping(data: Mapping[Any, Any]) -> tuple[dict[Any, Any], pd.Index]:
     """Columns of one length: scalars are repeated and Series matched by index."""
     columns = {key: v if isinstance(v, pd.Series) else _array(v) for key, v in data.items()}
     indexes = [column.index for column in columns.values() if isinstance(column, pd.Series)]
-    length = next((len(column) for column in columns.values() if column.ndim), min(len(data), 1))
-    index = indexes[0].copy() if indexes else pd.RangeIndex(length)
+    lengths = [len(column) for column in columns.values() if column.ndim]
+    if indexes:
+        index = indexes[0].copy()
+    elif lengths:
+        index = pd.RangeIndex(lengths[0])
+    else:  # scalars make one row, and an empty dict none
+        index = pd.RangeIndex(1 if columns else 0)
     for key, column in columns.items():
         if isinstance(column, pd.Series):
-            columns[key] = _reindexed(column, index, f"Column {key!r}")
+            columns[key] = match_rows(column, index, f"Column {key!r}")
         elif column.ndim == 0:
             columns[key] = column.repeat(len(index))
         elif column.shape != (len(index),):
@@ -176,18 +198,6 @@ def _from_mapping(data: Mapping[Any, Any]) -> tuple[dict[Any, Any], pd.Index]:
         elif not isinstance(column, np.ndarray):
             columns[key] = pd.Series(column, index)
     return columns, index
-
-
-def _reindexed(series: pd.Series, index: pd.Index, what: str) -> pd.Series:
-    if series.index.equals(index):
-        return series
-    comparable = len(series) == len(index) and series.index.nlevels == index.nlevels
-    if comparable and index.is_unique and index.isin(series.index).all():
-        return series.reindex(index)
-    raise ValueError(
-        f"{what} is a Series whose index does not match the table's. Give it the same row "
-        "labels, or pass its .to_numpy() to match by position."
-    )
 
 
 def _from_other_library(data: Any) -> Any:
