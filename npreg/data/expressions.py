@@ -122,7 +122,8 @@ def _with_aliases(text: str, names: tuple[str, ...]) -> tuple[str, tuple[str, ..
             return match["text"] or "**"  # as text, ^ also takes the precedence it has in R
         name, call = match["name"], match["call"] or ""
         parts = name.split(".")
-        for stop in range(len(parts) - bool(call), 0, -1):
+        longest = len(parts) - 1 if call else len(parts)  # what is called is not a column
+        for stop in range(longest, 0, -1):
             head = ".".join(parts[:stop])
             if column_name(head, names) in names and not (head in ("np", "pd") and head != name):
                 return alias(head) + name[len(head) :] + call
@@ -223,8 +224,8 @@ class Transform:
 
     def _series(self, column: Column, name: str) -> pd.Series:
         """A complete column with the type that it had in the sample."""
-        numeric = not isinstance(column, Coded)
-        dtype = self._dtypes.setdefault(name, "float" if numeric else getattr(column, "declared"))  # noqa: B009
+        given_dtype = column.declared if isinstance(column, Coded) else "float"
+        dtype = self._dtypes.setdefault(name, given_dtype)
         if isinstance(dtype, str):
             return pd.Series(as_numbers(column, name), copy=True)
         series = pd.Series(as_array(column))
@@ -243,7 +244,8 @@ class Transform:
         def learn(statistic: Any) -> float:
             value = next(replayed, None)
             if value is None:
-                statistics.append(value := float(statistic()))
+                value = float(statistic())
+                statistics.append(value)
             return value
 
         return {
@@ -276,7 +278,8 @@ def _from_caller(name: str, term: str, table: Table) -> Any:
     frame = inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
-    for scope in (*((frame.f_locals, frame.f_globals) if frame else ()), vars(builtins)):
+    caller_scopes = [frame.f_locals, frame.f_globals] if frame else []
+    for scope in (*caller_scopes, vars(builtins)):
         if name in scope:
             value = scope[name]
             shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())

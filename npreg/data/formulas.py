@@ -128,7 +128,9 @@ def _part(tokens: list[Token], dot: list[Expression], linear: bool, formula: str
 
     if not tokens:
         return Part()
-    named, dot = _variables(tokens), dot if "." in tokens else []
+    named = _variables(tokens)
+    if "." not in tokens:
+        dot = []
     known = list(dict.fromkeys(dot + named))
     _check_count(len(known) - (len(named) if "-" in tokens else 0), formula)  # before the slow step
     if ":" in tokens and not linear:

@@ -49,7 +49,9 @@ class LinearBlock:
         for coding in codings:
             columns = [pieces[::-1] for pieces in itertools.product(*coding[::-1])]
             sums_to_one = all(pieces and pieces[0][2] == 0 for pieces in coding)
-            self.columns += columns[sums_to_one:]
+            if sums_to_one:  # a full set of dummies would be collinear with the constant
+                columns = columns[1:]
+            self.columns += columns
         self.names = [":".join(piece[0] for piece in column) for column in self.columns]
         self.values = self.expand(base.values)
         if aliased := collinear_columns(self.values, self.names):
@@ -140,10 +142,11 @@ def _among_powers(column: Floats, columns: Floats) -> bool:
     rows = np.flatnonzero(column)
     rows = rows[np.linspace(0, len(rows) - 1, _ROWS_COMPARED, dtype=int)]
     with np.errstate(all="ignore"):  # a column that starts at 0 gives NaN, which is no match
-        own, others = column[rows] / column[rows[0]], columns[:, rows] / columns[:, rows[:1]]
-        ratios = np.vstack([others / own**2, others**2 / own])
+        scaled = column[rows] / column[rows[0]]
+        others = columns[:, rows] / columns[:, rows[:1]]
+        ratios = np.vstack([others / scaled**2, others**2 / scaled])
     is_match = (np.abs(ratios - 1) < _DOUBLE_ROUNDING).all(axis=1)
-    return bool(is_match.any()) and not is_constant(own)
+    return bool(is_match.any()) and not is_constant(scaled)
 
 
 def _fills_single(column: Floats) -> bool:
@@ -159,8 +162,9 @@ def _fills_single(column: Floats) -> bool:
 def _unrecorded_rounding(triangle: Floats) -> float:
     """Rounding that the values' bits do not show, as after a trip through a text file."""
     singular = np.linalg.svd(triangle, compute_uv=False)
-    for above, below in itertools.pairwise(singular):
-        if below < (tolerance := min(_RANK_TOLERANCE, _SUDDEN_DROP * above)):
+    for larger, smaller in itertools.pairwise(singular):
+        tolerance = min(_RANK_TOLERANCE, _SUDDEN_DROP * larger)
+        if smaller < tolerance:
             return max(tolerance, _QR_ROUNDING)
     return _QR_ROUNDING
 
@@ -179,8 +183,8 @@ def _in_dependence(columns: Floats) -> Bools:
         spare = np.count_nonzero(chosen) - (len(chosen) - rank)
         if spare < 0:
             return np.inf
-        found = np.linalg.svd(columns[:, chosen], compute_uv=False)
-        return float(found[spare]) if spare < len(found) else 0.0
+        values = np.linalg.svd(columns[:, chosen], compute_uv=False)
+        return float(values[spare]) if spare < len(values) else 0.0
 
     # Where other columns could stand in for one, as year² and year³ can for year, none of them
     # is needed. Those that come closest to completing the dependence are then named.
