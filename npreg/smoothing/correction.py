@@ -19,15 +19,31 @@ from npreg.sampling.sample import Sample
 from npreg.smoothing.local import Column
 from npreg.smoothing.smoother import LocalSmoother
 
-_LEAST_LAMBDA = 1e-4
+_LEAST_LAMBDA = 1e-4  # at λ = 0 other levels have no weight, and their dummies no estimate
 _GAUSSIAN_REACH = 3.5  # bandwidths; the weight is then 1/500, and soon a slope fades to 0
+_WIDENING_REACH = 4.0  # bandwidths within which a widened Gaussian has its nearest values
+_SPARE_REACH = 0.1  # gaps, so that those values lie inside a compact kernel and not on its edge
+
+# Limits on the local design, which trade the bias that is left against variance and time.
 _MOST_DUMMIES = 16
-_MOST_CROSS_TERMS = 28
+_MOST_CROSS_TERMS = 28  # the pairs of eight variables
+_MOST_POWER = 5  # unless the fit's own degree is as high
+
+# Where data are thin the added terms are barely identified. A ridge shrinks them there, at the
+# price of correcting less of the bias; higher powers are noisier and get more.
+_QUADRATIC_RIDGE = 1e-3
+_HIGHER_RIDGE = 1e-2
+_COLLINEAR_SHARE = 1e-4  # a term without a ridge fades if less of it is unexplained
 
 
 def corrected_smoother(
     sample: Sample, dimensions: Sequence[Dimension], values: Floats, degree: int, local_size: float
 ) -> LocalSmoother:
+    """The bias-corrected counterpart of a local polynomial of this degree.
+
+    `values` are its bandwidths, and `local_size` the typical effective number of rows behind one
+    of its estimates.
+    """
     columns, dummies = factor_columns(dimensions)
     columns += power_columns(dimensions, degree, local_size)
     return LocalSmoother(sample, corrected_kernel(dimensions, values), columns, dummies)
@@ -41,8 +57,10 @@ def corrected_kernel(dimensions: Sequence[Dimension], values: Floats) -> list[Ax
             kernel.append(dimension.axis(max(value, _LEAST_LAMBDA)))
             continue
         profile = profiles.kernel_profile(dimension.family)
+        # On a coarse variable the kernel must reach enough other values to fit a curve.
         neighbours = 1 if len(dimension.distinct) == 2 else 2
-        least = (neighbours + 0.1) * dimension.resolution / min(profile.support, 4.0)
+        distance = (neighbours + _SPARE_REACH) * dimension.resolution
+        least = distance / min(profile.support, _WIDENING_REACH)
         axis = dimension.axis(value)
         if axis.bandwidth < least and not (axis.at_source or axis.at_target):
             axis = dimension.axis(least)
@@ -63,6 +81,7 @@ def factor_columns(
     """The constant and the level dummies, without which λ shrinks factor effects toward 0.
 
     A factor with two levels, or with very many, gets one dummy: for not being the target's level.
+    Returns the columns, and the (axis, level) of each dummy that is a covariate.
     """
     factors = [
         (len(d.positions), k) for k, d in enumerate(dimensions) if isinstance(d, Categorical)
@@ -82,24 +101,40 @@ def factor_columns(
 def power_columns(
     dimensions: Sequence[Dimension], degree: int, local_size: float
 ) -> tuple[Column, ...]:
-    """Slopes, each variable's powers to two past the fit's, and cross terms if data allow."""
+    """The continuous variables' columns: slopes, powers to two past the fit's, and cross terms.
+
+    Below degree 2, cross terms are left out if they would outnumber the rows in `local_size`.
+    """
     axes = {k: d for k, d in enumerate(dimensions) if isinstance(d, Continuous)}
-    order = max((dimension.order for dimension in axes.values()), default=2)
-    highest = max(min(max(degree, order - 1) + 2, 5), degree + 1)
-    monomials = [
+    kernel_order = max((dimension.order for dimension in axes.values()), default=2)
+    # A kernel of order r removes bias as a polynomial of degree r − 1 does.
+    effective_degree = max(degree, kernel_order - 1)
+    highest_power = max(min(effective_degree + 2, _MOST_POWER), degree + 1)
+
+    cross_terms = [
         monomial
         for power in range(2, max(degree, 2) + 1)
         for monomial in combinations_with_replacement(axes, power)
         if len(set(monomial)) > 1
     ]
-    if degree < 2 and len(monomials) > min(local_size, _MOST_CROSS_TERMS):
-        monomials = []
-    monomials += [(k,) * power for power in range(2, highest + 1) for k in axes]
-    usable = [m for m in monomials if all(m.count(k) < len(axes[k].distinct) for k in m)]
-    # The fit's own terms get no ridge, so that a polynomial it reproduces is reproduced here.
-    return tuple(
-        Column(monomial, floor=1e-4)
-        if len(monomial) <= max(degree, 1)
-        else Column(monomial, ridge=1e-3 if len(monomial) == 2 else 1e-2)
-        for monomial in [(k,) for k in axes] + sorted(usable, key=len)
-    )
+    if degree < 2 and len(cross_terms) > min(local_size, _MOST_CROSS_TERMS):
+        cross_terms = []
+    powers = [(k,) * power for power in range(2, highest_power + 1) for k in axes]
+    # A variable with m distinct values identifies powers up to m − 1.
+    identified = [
+        monomial
+        for monomial in cross_terms + powers
+        if all(monomial.count(k) < len(axes[k].distinct) for k in monomial)
+    ]
+    slopes = [(k,) for k in axes]
+
+    columns = []
+    for monomial in [*slopes, *sorted(identified, key=len)]:
+        if len(monomial) <= max(degree, 1):
+            # The fit's own terms get no ridge, so a polynomial it reproduces is reproduced here.
+            columns.append(Column(monomial, floor=_COLLINEAR_SHARE))
+        elif len(monomial) == 2:
+            columns.append(Column(monomial, ridge=_QUADRATIC_RIDGE))
+        else:
+            columns.append(Column(monomial, ridge=_HIGHER_RIDGE))
+    return tuple(columns)

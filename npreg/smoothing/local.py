@@ -1,4 +1,10 @@
-"""Locally weighted least squares from kernel sums: the design, the solve and its adjoint."""
+"""Locally weighted least squares from kernel sums: the design, the solve and its adjoint.
+
+At each target the normal equations are M·β = b, with M = Σ_j w_j·K_j·z_j·z_j′ and
+b = Σ_j w_j·K_j·z_j·y_j. Source j's regressors z_j are monomials of its offsets from the target,
+times covariates, so every entry of M and b is a kernel sum. An *adjoint* is the derivative of
+some result with respect to those sums, from which the engine gets its bandwidth gradient.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +21,13 @@ from npreg.common import Floats, Ints
 from npreg.engine.axes import Monomial, Terms
 from npreg.engine.lanes import compiled
 
-CONDITIONING = 1e-9
-MOST_COLUMNS = 120
-SOLVED, STABILISED, EMPTY = range(3)
+CONDITIONING = 1e-9  # a column with a smaller unexplained share is taken to be collinear
+MOST_COLUMNS = 120  # of a local design; each target's solve costs the cube of their number
+
+# The status of a target's equations.
+SOLVED = 0
+STABILISED = 1  # nearly singular, so some coefficient was faded toward 0
+EMPTY = 2  # no source has any weight there
 
 
 @dataclass(frozen=True)
@@ -36,8 +46,11 @@ class Column:
 
 def polynomial_columns(axes: Sequence[int], degree: int) -> tuple[Column, ...]:
     """Every monomial of these axes up to a total degree."""
-    every = (combinations_with_replacement(axes, power) for power in range(degree + 1))
-    return tuple(Column(monomial) for monomials in every for monomial in monomials)
+    return tuple(
+        Column(monomial)
+        for power in range(degree + 1)
+        for monomial in combinations_with_replacement(axes, power)
+    )
 
 
 class LocalDesign:
@@ -45,6 +58,17 @@ class LocalDesign:
 
     Covariates and the response are columns of one matrix, the constant first and the
     response last. Pairs of covariates in `exclusive` have product 0 and cost nothing.
+
+    Attributes
+    ----------
+    products
+        The pairs of covariates whose products are summed, in the order of `values`.
+    terms, equations
+        The sums to form, and the place among them of each entry of [M, b]; −1 for a known 0.
+    row_terms, row_places
+        The same for the regressors z alone, which is all that the smoother's weights need.
+    ridges, floors
+        Those of each column.
     """
 
     def __init__(
@@ -57,16 +81,19 @@ class LocalDesign:
             low, high = sorted((left.covariate, right.covariate))
             return tuple(sorted(left.monomial + right.monomial)), (low, high)
 
-        grid = [[product(left, right) for right in (*columns, response)] for left in columns]
-        needed = {entry for row in grid for entry in row if entry[1] not in exclusive}
+        entries = [[product(left, right) for right in (*columns, response)] for left in columns]
+        needed = {(m, pair) for row in entries for m, pair in row if pair not in exclusive}
         # The most used products come first, so each monomial needs only a few leading ones.
         uses = Counter(pair for _, pair in needed)
         self.products = sorted(uses, key=lambda pair: (-uses[pair], pair))
         place = {pair: index for index, pair in enumerate(self.products)}
-        self.terms, self.equations = _lay_out([[(m, place.get(p)) for m, p in row] for row in grid])
+        self.terms, self.equations = _lay_out(
+            [[(monomial, place.get(pair)) for monomial, pair in row] for row in entries]
+        )
         self.row_terms, places = _lay_out([[(c.monomial, c.covariate) for c in columns]])
         self.row_places = places[0]
-        self.penalties = np.array([(column.ridge, column.floor) for column in columns])
+        self.ridges = np.array([column.ridge for column in columns], dtype=float)
+        self.floors = np.array([column.floor for column in columns], dtype=float)
 
     def values(self, covariates: Floats, weights: Floats) -> Floats:
         """The columns to sum: each needed product of covariates, times the weights."""
@@ -76,7 +103,10 @@ class LocalDesign:
         return values
 
     def selector(self, monomial: Monomial, covariates: Floats | None = None) -> Floats:
-        """What reads one monomial's coefficient off a solution, at each target's covariates."""
+        """The vectors e for which e′β is this monomial's coefficient at each target's covariates.
+
+        They are [target, column], or one row for all if the constant is the only covariate.
+        """
         chosen = np.array([[float(column.monomial == monomial) for column in self.columns]])
         if covariates is None or covariates.shape[1] == 1:
             return chosen
@@ -84,18 +114,25 @@ class LocalDesign:
 
     def solve(self, sums: Floats, selectors: Floats) -> Solution:
         """Solve each target's equations; `selectors` is [target or 1, output, column]."""
-        shape = len(sums), selectors.shape[1], len(self.columns)
+        targets = len(sums)
+        outputs = selectors.shape[1]
+        size = len(self.columns)
         solution = Solution(
-            np.empty(shape[:2]),
-            np.empty(shape[::2]),
-            np.empty(shape),
-            np.empty(len(sums), np.int64),
+            estimates=np.empty((targets, outputs)),
+            coefficients=np.empty((targets, size)),
+            duals=np.empty((targets, outputs, size)),
+            status=np.empty(targets, np.int64),
         )
-        _solve(sums, self.equations, self.penalties, np.ascontiguousarray(selectors), *solution)
+        selectors = np.ascontiguousarray(selectors)
+        _solve(sums, self.equations, self.ridges, self.floors, selectors, *solution)
         return solution
 
     def adjoint(self, left: Floats, right: Floats, response: float, shares: Floats) -> Floats:
-        """∂/∂sums of share·left′(response·b − M·right), for the equations M·β = b."""
+        """∂/∂sums of share·left′(response·b − M·right), for the equations M·β = b.
+
+        With the dual as `left`, β as `right` and `response` 1, that is the derivative of
+        share·e′β. With the dual on both sides and `response` 0, it is that of share·e′M⁻¹e.
+        """
         out = np.zeros((len(left), self.terms.size))
         _scatter(self.equations, np.ascontiguousarray(left), right, response, shares, out)
         return out
@@ -107,10 +144,10 @@ local_design = lru_cache(64)(LocalDesign)
 class Solution(NamedTuple):
     """For a selector e: the estimate e′β, the coefficients β = M⁻¹b and the dual M⁻¹e."""
 
-    estimates: Floats
-    coefficients: Floats
-    duals: Floats
-    status: Ints
+    estimates: Floats  # [target, output]
+    coefficients: Floats  # [target, column]
+    duals: Floats  # [target, output, column]
+    status: Ints  # by target
 
 
 def _lay_out(entries: list[list[tuple[Monomial, int | None]]]) -> tuple[Terms, Ints]:
@@ -129,28 +166,37 @@ def _lay_out(entries: list[list[tuple[Monomial, int | None]]]) -> tuple[Terms, I
 def _solve(
     sums: Floats,
     equations: Ints,
-    penalties: Floats,
+    ridges: Floats,
+    floors: Floats,
     selectors: Floats,
     estimates: Floats,
     coefficients: Floats,
     duals: Floats,
     status: Ints,
 ) -> None:
-    """LDL′ at each target. The right sides are extra rows, so one elimination serves them all."""
-    size, outputs = len(equations), selectors.shape[1]
-    work, inverse = np.zeros((size + 1 + outputs, size)), np.zeros(size)
-    scaled = np.zeros(size)
+    """Solve each target's equations by an LDL′ factorisation, into the last four arguments.
+
+    `work` holds the lower triangle of M, then b, then the selectors. With the right sides as
+    extra rows, one elimination serves them all.
+    """
+    size = len(equations)
+    outputs = selectors.shape[1]
+    work = np.zeros((size + 1 + outputs, size))
+    inverse = np.zeros(size)  # of each pivot
+    scaled = np.zeros(size)  # the current row of L
     for i in range(len(sums)):
-        mass, chosen = abs(sums[i, 0]), i if len(selectors) > 1 else 0
+        mass = abs(sums[i, 0])  # the sum of the weights
+        chosen = i if len(selectors) > 1 else 0
         status[i] = SOLVED if mass > 0 else EMPTY
         for p in range(size):
             for q in range(p, size + 1):
                 work[q, p] = sums[i, equations[p, q]] if equations[p, q] >= 0 else 0.0
             for k in range(outputs):
                 work[size + 1 + k, p] = selectors[chosen, k, p]
+        # Eliminate column by column.
         for p in range(size):
-            least = penalties[p, 1] * (abs(work[p, p]) + mass)
-            work[p, p] += penalties[p, 0] * mass
+            least = floors[p] * (abs(work[p, p]) + mass)
+            work[p, p] += ridges[p] * mass
             for r in range(p):
                 scaled[r] = work[p, r] * inverse[r]
             for q in range(p, len(work)):
@@ -159,9 +205,11 @@ def _solve(
                     value -= work[q, r] * scaled[r]
                 work[q, p] = value
             pivot = work[p, p]
+            # Below the floor the inverse falls back to 0, so that the fit stays continuous.
             inverse[p] = 1 / pivot if abs(pivot) >= least else pivot / least / least
             if abs(pivot) < least:
                 status[i] = STABILISED
+        # Substitute back, for each right side.
         for q in range(size, len(work)):
             for p in range(size - 1, -1, -1):
                 value = work[q, p]
@@ -182,6 +230,7 @@ def _solve(
 def _scatter(
     equations: Ints, left: Floats, right: Floats, response: float, shares: Floats, out: Floats
 ) -> None:
+    """The loop of `LocalDesign.adjoint`, which adds to `out`."""
     size = len(equations)
     for i in range(len(out)):
         if shares[i] == 0:  # the target may have no solution

@@ -11,13 +11,14 @@ _FAR = 30.0  # median absolute deviations; 1 in 1,000 lognormal values lies beyo
 def standardise(matrix: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
     """Uncorrelated columns of mean 0 and variance 1: z = (matrix − centres) @ transform.
 
-    Column k of z is what the earlier ones leave of column k. Cross-products of z keep their
-    precision even for powers of calendar years. Returns z, the centres and the transform.
+    Column k of z is the scaled residual of column k on the earlier ones. Cross-products of z keep
+    their precision even for powers of calendar years. Returns z, the centres and the transform.
     """
     centres = np.average(matrix, axis=0, weights=weights)
-    centred, root = matrix - centres, np.sqrt(weights / weights.sum())[:, None]
-    triangle = np.zeros((len(centres), len(centres)))
-    triangle[: len(matrix)] = np.linalg.qr(centred * root, mode="r")
+    centred = matrix - centres
+    root_weights = np.sqrt(weights / weights.sum())[:, None]
+    triangle = np.zeros((len(centres), len(centres)))  # square even if there are too few rows
+    triangle[: len(matrix)] = np.linalg.qr(centred * root_weights, mode="r")
     # A resample may lose a rare level. Its column is then dropped, as 0.
     kept = np.abs(triangle.diagonal()) > _ALIASED * np.abs(triangle).max(axis=0, initial=0)
     triangle = np.asarray(np.linalg.qr(triangle[:, kept], mode="r"))
@@ -37,4 +38,5 @@ def winsorised(matrix: Floats) -> Floats:
         centre = np.median(values)
         reach = _FAR * np.median(np.abs(values - centre))
         limits.append((centre - reach, centre + reach))
-    return np.clip(matrix, *np.transpose(limits))
+    lowest, highest = np.transpose(limits)
+    return np.clip(matrix, lowest, highest)
