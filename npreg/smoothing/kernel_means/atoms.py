@@ -31,27 +31,30 @@ class Gaps:
         return cls(atoms, 2 * widest * axis.profile.reach(_CUTOFF))
 
     def sources(self, y: Floats) -> Floats:
-        """Where rows with these outcomes lie."""
-        passed = self.atoms.searchsorted(y, "left") + self.atoms.searchsorted(y, "right")
-        return y + self.width * passed / 2
+        """Where rows with these outcomes lie on the longer line: an atom's, halfway up its gap."""
+        half_gaps_passed = self.atoms.searchsorted(y, "left") + self.atoms.searchsorted(y, "right")
+        return y + self.width * half_gaps_passed / 2
 
     def targets(self, y: Floats) -> Floats:
         """Where P(Y ≤ y) is read off: for an atom, at the top of its gap."""
         return y + self.width * self.atoms.searchsorted(y, "right")
 
     def closed(self, places: Floats) -> Floats:
-        """The outcomes at these places; all of a gap is its atom."""
+        """The outcomes at these places on the longer line. A place in a gap gives its atom."""
         starts = self.atoms + self.width * np.arange(len(self.atoms))
         passed = starts.searchsorted(places, "right")
-        return np.maximum(places - self.width * passed, np.append(-np.inf, self.atoms)[passed])
+        last_atom = np.append(-np.inf, self.atoms)[passed]
+        return np.maximum(places - self.width * passed, last_atom)
 
     def kernel(self, axis: Smooth) -> Smooth:
         """The same kernel on the longer line, where each row keeps its own bandwidth."""
-        return replace(axis, at_source=_Closed(self, axis)) if axis.at_source else axis
+        return replace(axis, at_source=_StretchAcrossGaps(self, axis)) if axis.at_source else axis
 
 
 @dataclass(frozen=True, eq=False)
-class _Closed:
+class _StretchAcrossGaps:
+    """An axis's adaptive multiplier of h, as a function of places on the longer line."""
+
     gaps: Gaps
     axis: Smooth
 

@@ -6,6 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,10 +30,17 @@ from npreg.smoothing.kernel_means.outcome_columns import (
     square_roots,
 )
 
-Targets = NDArray[np.float32]
+Observed = NDArray[np.float32]
+"""What held-out means are compared with, as [row, column]. Each is 0 or 1, so float32 is exact."""
 
-GRID_POINTS = 100
-_NO_ROWS = np.empty((0, 0))
+GRID_POINTS = 100  # np's number of quantiles at which a distribution function is judged
+_SECONDS_PER_ENTRY = 1e-8  # to build one row of one column
+
+# The constants of np's rule of thumb for a distribution function.
+_OUTCOME_REFERENCE = 1.587  # 4^(1/3), the normal reference for a distribution function
+_CONDITIONING_REFERENCE = 1.06  # (4/3)^(1/5), that for a density
+
+_NO_ROWS = np.empty((0, 0))  # stands for None in compiled code
 
 
 class DensityCriterion(Criterion):
@@ -45,16 +53,19 @@ class DensityCriterion(Criterion):
 
     @cached_property
     def given(self) -> Sample:
+        """The sample with only its conditioning variables."""
         return conditioning_sample(self.sample, self.outcomes)
 
     def _held_out(self, kernel: Kernel) -> tuple[KernelTerms, KernelTerms | None]:
-        """The sums above and, if there are conditioning variables, below f̂₋ᵢ."""
-        above, first = KernelTerms(self.sample, self.dimensions, kernel, None), self.outcomes
+        """The numerator of f̂₋ᵢ at each row and, if it is conditional, its denominator."""
+        numerator = KernelTerms(self.sample, self.dimensions, kernel, None)
         if not self.conditional:
-            return above, None
-        return above, KernelTerms(self.given, self.dimensions[first:], kernel[first:], None)
+            return numerator, None
+        first = self.outcomes
+        return numerator, KernelTerms(self.given, self.dimensions[first:], kernel[first:], None)
 
     def _with_outcomes(self, gradient: Floats) -> Floats:
+        """A gradient in the conditioning variables' bandwidths, with 0 for the outcomes'."""
         return np.concatenate([np.zeros(self.outcomes), gradient])
 
 
@@ -63,29 +74,37 @@ class LikelihoodCV(DensityCriterion):
 
     maximise = True
 
-    def _logs(self, above: KernelTerms, below: KernelTerms | None) -> Floats:
-        total = below.values if below else self.sample.held_out_weight
+    def _log_densities(self, numerator: KernelTerms, denominator: KernelTerms | None) -> Floats:
+        """log f̂₋ᵢ at each row."""
+        divisor = self.sample.held_out_weight if denominator is None else denominator.values
         with np.errstate(divide="ignore", invalid="ignore"):
-            logs = np.log(above.values / total) + above.log_scale
-        return logs - below.log_scale if below else np.fmax(logs, LOG_FLOOR)
+            logs = np.log(numerator.values / divisor) + numerator.log_scale
+        if denominator is None:
+            return np.fmax(logs, LOG_FLOOR)
+        return logs - denominator.log_scale
 
     def __call__(self, values: Floats) -> Evaluation:
-        above, below = self._held_out(product_kernel(self.dimensions, values))
-        logs, weights = self._logs(above, below), self.sample.weights
+        numerator, denominator = self._held_out(product_kernel(self.dimensions, values))
+        logs = self._log_densities(numerator, denominator)
+        weights = self.sample.weights
 
         def gradient() -> Floats:
-            counted = self.conditional | (logs > LOG_FLOOR)
-            shares = np.divide(weights, above.values, out=np.zeros(len(logs)), where=counted)
-            fall = self._with_outcomes(below.gradient(weights / below.values)) if below else 0.0
-            return above.gradient(shares) - fall
+            counted = self.conditional | (logs > LOG_FLOOR)  # a row at the floor does not move
+            shares = np.divide(weights, numerator.values, out=np.zeros(len(logs)), where=counted)
+            if denominator is None:
+                return numerator.gradient(shares)
+            of_denominator = denominator.gradient(weights / denominator.values)
+            return numerator.gradient(shares) - self._with_outcomes(of_denominator)
 
-        return float(weights @ logs) if np.isfinite(logs).all() else -math.inf, gradient
+        if not np.isfinite(logs).all():
+            return -math.inf, gradient
+        return float(weights @ logs), gradient
 
     def unit(self, value: float) -> float:
         return len(self.sample)
 
     def row_losses(self, values: Floats) -> Floats:
-        return -self._logs(*self._held_out(product_kernel(self.dimensions, values)))
+        return -self._log_densities(*self._held_out(product_kernel(self.dimensions, values)))
 
 
 class IntegratedSquareCV(DensityCriterion):
@@ -94,37 +113,46 @@ class IntegratedSquareCV(DensityCriterion):
     maximise = True
 
     def __call__(self, values: Floats) -> Evaluation:
-        sample, dimensions, n = self.sample, self.dimensions, len(self.sample)
-        convolved = product_kernel(dimensions, values, "convolution")
-        parts = [
-            (self._held_out(product_kernel(dimensions, values))[0], 2 / sample.held_out_weight),
-            (KernelTerms(sample, dimensions, convolved, sample.x.rows), np.full(n, -1 / n)),
-        ]
-        terms = [(s, share * sample.weights / n * np.exp(s.log_scale)) for s, share in parts]
-        value = sum(float(adjoint @ sums.values) for sums, adjoint in terms)
-        return value, lambda: np.sum([sums.gradient(adjoint) for sums, adjoint in terms], axis=0)
+        sample, dimensions = self.sample, self.dimensions
+        n = len(sample)
+        held_out, _ = self._held_out(product_kernel(dimensions, values))
+        convolution = product_kernel(dimensions, values, "convolution")
+        convolved = KernelTerms(sample, dimensions, convolution, sample.x.rows)
+        # The criterion is linear in the two sets of sums, with these coefficients.
+        on_held_out = 2 / sample.held_out_weight * sample.weights / n * np.exp(held_out.log_scale)
+        on_convolved = -1 / n * sample.weights / n * np.exp(convolved.log_scale)
+
+        def gradient() -> Floats:
+            return held_out.gradient(on_held_out) + convolved.gradient(on_convolved)
+
+        value = float(on_held_out @ held_out.values) + float(on_convolved @ convolved.values)
+        return value, gradient
 
 
 @compiled
 def _squared_errors(
-    totals: Floats, own: Floats, target: Targets, shares: Floats, adjoint: Floats
+    totals: Floats, left_out: Floats, observed: Observed, shares: Floats, adjoint: Floats
 ) -> float:
-    """Σ share·(mean − target)², where the means are (totals − own) over their first column.
+    """Σ share·(mean − observed)², where the means are (totals − left_out) over their first column.
 
-    `totals` and `target` may have one row for all, and `own` none. If `adjoint` has rows, it
-    gets the derivatives in the totals.
+    `totals` and `observed` may have one row for all, and `left_out` none. If `adjoint` has rows,
+    it gets the derivatives in the totals.
     """
-    by_column, nothing = np.zeros(target.shape[1]), np.zeros(totals.shape[1])
+    by_column = np.zeros(observed.shape[1])
+    nothing = np.zeros(totals.shape[1])
     for i in range(len(shares)):
-        whole, part = totals[min(i, len(totals) - 1)], own[i] if len(own) else nothing
-        wanted, share = target[min(i, len(target) - 1)], shares[i]
-        per_mass = 1 / (whole[0] - part[0])
+        total = totals[min(i, len(totals) - 1)]
+        omitted = left_out[i] if len(left_out) else nothing
+        wanted = observed[min(i, len(observed) - 1)]
+        share = shares[i]
+        per_mass = 1 / (total[0] - omitted[0])
         for c in range(len(wanted)):
-            by_column[c] += share * ((whole[c + 1] - part[c + 1]) * per_mass - wanted[c]) ** 2
+            by_column[c] += share * ((total[c + 1] - omitted[c + 1]) * per_mass - wanted[c]) ** 2
         if len(adjoint):
-            line, by_mass = adjoint[i], 0.0
+            line = adjoint[i]
+            by_mass = 0.0
             for c in range(len(wanted)):
-                mean = (whole[c + 1] - part[c + 1]) * per_mass
+                mean = (total[c + 1] - omitted[c + 1]) * per_mass
                 line[c + 1] = 2 * share * per_mass * (mean - wanted[c])
                 by_mass -= line[c + 1] * mean
             line[0] = by_mass
@@ -132,45 +160,58 @@ def _squared_errors(
 
 
 class _SquaredColumns(DensityCriterion):
-    """Criteria that hold Σ_i w_i Σ_c (target[i, c] − the held-out mean of column c at X_i)²/n.
+    """Criteria that hold Σ_i w_i Σ_c (observed[i, c] − held-out mean of column c at X_i)²/n.
 
     The columns are functions of the outcomes, so the cost is that of a regression with
     many responses.
     """
 
     @abstractmethod
-    def _blocks(self, values: Floats) -> Iterator[tuple[Columns, Targets]]:
-        """Columns and their targets, as many at a time as fit in memory."""
+    def _blocks(self, values: Floats) -> Iterator[tuple[Columns, Observed]]:
+        """Columns and what their means are compared with, as many at a time as fit in memory."""
 
     def _squares(self, values: Floats) -> Evaluation:
+        """The sum of squares over all blocks, and its gradient."""
         first = self.outcomes
         kernel = product_kernel(self.dimensions[first:], values[first:])
-        total, gradient = 0.0, np.zeros(len(values))
-        pending: Callable[[], Floats] = np.zeros(len(values)).copy
-        for block in self._blocks(values):
-            gradient += pending()  # an earlier block cannot wait: it would stay in memory
-            value, pending = self._block_squares(kernel, *block)
+        total = 0.0
+        earlier_gradient = np.zeros(len(values))
+        # Only the last block's gradient waits until it is wanted: waiting keeps a block in memory.
+        last_gradient: Callable[[], Floats] = partial(np.zeros, len(values))
+        for columns, observed in self._blocks(values):
+            earlier_gradient += last_gradient()
+            value, last_gradient = self._block_squares(kernel, columns, observed)
             total += value
             if not math.isfinite(total):
                 break
-        return total, lambda: gradient + pending()
+        return total, lambda: earlier_gradient + last_gradient()
 
-    def _block_squares(self, kernel: Kernel, columns: Columns, target: Targets) -> Evaluation:
-        sample, weighted = self.sample, columns.weighted()
-        sums = Sums(self.given.held_out, kernel, weighted) if kernel else None
-        parts = (sums.values, _NO_ROWS) if sums else sample.total_and_own(weighted)
-        squares = partial(_squared_errors, *parts, target, sample.weights / len(sample))
+    def _block_squares(self, kernel: Kernel, columns: Columns, observed: Observed) -> Evaluation:
+        """One block's sum of squares, and its gradient. `kernel` is empty if there is no x."""
+        sample = self.sample
+        weighted = columns.weighted()
+        sums = None
+        if kernel:
+            sums = Sums(self.given.held_out, kernel, weighted)
+            totals, left_out = sums.values, _NO_ROWS
+        else:
+            totals, left_out = sample.total_and_own(weighted)
+        shares = sample.weights / len(sample)
 
         def gradient() -> Floats:
-            squares(adjoint := np.empty_like(weighted))
-            back = sums.transposed(adjoint) if sums else sample.held_out_total(adjoint)
-            by_given = sums.gradient(adjoint) if sums else np.empty(0)
-            return np.concatenate([columns.gradient(back), by_given])
+            adjoint = np.empty_like(weighted)
+            _squared_errors(totals, left_out, observed, shares, adjoint)
+            if sums is None:
+                return columns.gradient(sample.held_out_total(adjoint))
+            by_column = sums.transposed(adjoint)
+            of_conditioning = sums.gradient(adjoint)
+            return np.concatenate([columns.gradient(by_column), of_conditioning])
 
-        return squares(_NO_ROWS), gradient
+        return _squared_errors(totals, left_out, observed, shares, _NO_ROWS), gradient
 
     def seconds(self, values: Floats) -> float:
-        first, building = self.outcomes, 1e-8 * GRID_POINTS * len(self.sample)
+        first = self.outcomes
+        building = _SECONDS_PER_ENTRY * GRID_POINTS * len(self.sample)
         if not self.conditional:
             return building
         kernel = product_kernel(self.dimensions[first:], values[first:])
@@ -182,24 +223,32 @@ class ConditionalSquareCV(_SquaredColumns):
 
     maximise = True
 
-    def _blocks(self, values: Floats) -> Iterator[tuple[Columns, Targets]]:
+    def _blocks(self, values: Floats) -> Iterator[tuple[Columns, Observed]]:
         for columns in square_roots(self.sample, self.dimensions[: self.outcomes], values):
             yield columns, np.zeros((1, columns.count), np.float32)
 
     def __call__(self, values: Floats) -> Evaluation:
-        above, below = self._held_out(product_kernel(self.dimensions, values))
-        assert below
-        if not below.values.all():
-            return math.nan, np.zeros(len(values)).copy
-        shares = 2 * self.sample.weights / (len(self.sample) * below.values)
-        shares *= np.exp(above.log_scale - below.log_scale)
+        numerator, denominator = self._held_out(product_kernel(self.dimensions, values))
+        assert denominator is not None
+        if not denominator.values.all():
+            return math.nan, partial(np.zeros, len(values))
+        shares = 2 * self.sample.weights / (len(self.sample) * denominator.values)
+        shares *= np.exp(numerator.log_scale - denominator.log_scale)
         squares, squares_gradient = self._squares(values)
 
         def gradient() -> Floats:
-            fall = self._with_outcomes(below.gradient(shares * above.values / below.values))
-            return above.gradient(shares) - fall - squares_gradient()
+            of_denominator = denominator.gradient(shares * numerator.values / denominator.values)
+            of_ratio = numerator.gradient(shares) - self._with_outcomes(of_denominator)
+            return of_ratio - squares_gradient()
 
-        return float(shares @ above.values) - squares, gradient
+        return float(shares @ numerator.values) - squares, gradient
+
+
+class _GridBlock(NamedTuple):
+    """Some of the points z at which a distribution function is judged."""
+
+    pairs: list[Pairs]  # each outcome's distinct values against its coordinates of z
+    indicators: Observed  # 1{Y_i ≤ z}, as [row, point]
 
 
 class DistributionCV(_SquaredColumns):
@@ -207,33 +256,38 @@ class DistributionCV(_SquaredColumns):
 
     @cached_property
     def grid(self) -> Floats:
-        shares, weights = np.linspace(0, 1, GRID_POINTS), self.sample.weights
-        columns = [
-            np.quantile(column, shares)
-            if isinstance(dimension, Continuous) and not np.ptp(weights)
-            else np.quantile(column, shares, weights=weights, method="inverted_cdf")
-            for dimension, column in zip(self.dimensions[: self.outcomes], self.sample.x.rows.T)  # noqa: B905
-        ]
+        """The points z, as [point, outcome]: each outcome's quantiles at evenly spaced shares."""
+        shares = np.linspace(0, 1, GRID_POINTS)
+        weights = self.sample.weights
+        columns = []
+        for k, dimension in enumerate(self.dimensions[: self.outcomes]):
+            column = self.sample.x.rows[:, k]
+            if isinstance(dimension, Continuous) and np.ptp(weights) == 0:
+                columns.append(np.quantile(column, shares))
+            else:  # levels cannot be interpolated, and NumPy takes weights only by this method
+                columns.append(np.quantile(column, shares, weights=weights, method="inverted_cdf"))
         return np.column_stack(columns)
 
     @cached_property
-    def _nodes(self) -> list[tuple[list[Pairs], Targets]]:
-        """For each block of the grid: each outcome's values against it, and the indicators."""
-        points, blocks = self.sample.x, []
+    def _grid_blocks(self) -> list[_GridBlock]:
+        points = self.sample.x
+        blocks = []
         for span in blocks_of(GRID_POINTS, len(points)):
-            pairs, below = [], np.ones((len(points), len(self.grid[span])), np.float32)
+            pairs = []
+            indicators = np.ones((len(points), len(self.grid[span])), np.float32)
             for k, nodes in enumerate(self.grid[span].T):
-                pairs.append(on_a_line(points.distinct(k)[0], nodes))
-                below *= points.rows[:, [k]] <= nodes
-            blocks.append((pairs, below))
+                distinct, _ = points.distinct(k)
+                pairs.append(on_a_line(distinct, nodes))
+                indicators *= points.rows[:, [k]] <= nodes
+            blocks.append(_GridBlock(pairs, indicators))
         return blocks
 
-    def _blocks(self, values: Floats) -> Iterator[tuple[Columns, Targets]]:
+    def _blocks(self, values: Floats) -> Iterator[tuple[Columns, Observed]]:
         first = self.outcomes
         kernel = product_kernel(self.dimensions[:first], values[:first], "integral")
-        for pairs, below in self._nodes:
+        for pairs, indicators in self._grid_blocks:
             parts = [self._matrix(k, axis, pairs[k]) for k, axis in enumerate(kernel)]
-            yield Columns(self.sample, parts), below
+            yield Columns(self.sample, parts), indicators
 
     def _matrix(self, outcome: int, axis: Axis, pairs: Pairs) -> Matrix:
         """One outcome's integrated kernel, from its values to the nodes."""
@@ -241,7 +295,8 @@ class DistributionCV(_SquaredColumns):
             assert isinstance(axis, Smooth)
             values, nodes = pairs.sources.rows[:, 0], pairs.targets.rows[:, 0]
             gaps = Gaps.for_kernel(self.sample.atoms[outcome], axis, values)
-            axis, pairs = gaps.kernel(axis), on_a_line(gaps.sources(values), gaps.targets(nodes))
+            axis = gaps.kernel(axis)
+            pairs = on_a_line(gaps.sources(values), gaps.targets(nodes))
         return partial(kernel_matrix, axis, pairs)
 
     def __call__(self, values: Floats) -> Evaluation:
@@ -253,4 +308,5 @@ def distribution_reference(sample: Sample, dimensions: Sequence[Dimension]) -> F
     """np's rule: h = 1.587·s·n^(−1/rate), or 1.06 for a conditioning variable, and λ = 0."""
     scale = sample.effective_size ** (-1 / rate(dimensions))
     spreads = np.array([d.spread if isinstance(d, Continuous) else 0.0 for d in dimensions])
-    return scale * spreads * [1.587 if d.density else 1.06 for d in dimensions]
+    constants = [_OUTCOME_REFERENCE if d.density else _CONDITIONING_REFERENCE for d in dimensions]
+    return scale * spreads * constants

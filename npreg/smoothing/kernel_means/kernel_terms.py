@@ -19,12 +19,19 @@ from npreg.engine.points import Points, add_by_label
 from npreg.engine.sums import Pairs, Sums, pair_weights
 from npreg.sampling.sample import Sample
 
+UNBOUNDED = Continuous.bounds  # the bounds of a variable that has none
+
 _FINE_STEPS = 200  # with this many steps to a bandwidth, a sum over them is the kernel's integral
+_LOG_ZERO = -1e30  # the log scale of an empty sum; finite, so that two can be subtracted
 
 
 def bounded_axes(dimensions: Sequence[Dimension]) -> dict[int, tuple[float, float]]:
-    measured = {k: d.bounds for k, d in enumerate(dimensions) if isinstance(d, Continuous)}
-    return {k: bounds for k, bounds in measured.items() if bounds != Continuous.bounds}
+    """The lower and upper bound of each continuous variable that has either, by axis."""
+    return {
+        k: dimension.bounds
+        for k, dimension in enumerate(dimensions)
+        if isinstance(dimension, Continuous) and dimension.bounds != UNBOUNDED
+    }
 
 
 def mirror_images(
@@ -36,18 +43,29 @@ def mirror_images(
     the mass between each image and that of the lower bound.
     """
     low, high = bounds
-    reach, cumulative = axis.bandwidth * axis.profile.reach(cutoff()), axis.profile.cumulative
+    reach = axis.bandwidth * axis.profile.reach(cutoff())
+    cumulative = axis.profile.cumulative
     inside = np.clip(points, low, high)
-    period = 2 * (high - low)
-    turns = math.ceil(reach / period) + 1
-    shifts = period * np.arange(-turns, turns + 1) if period < math.inf else np.zeros(1)
+    period = 2 * (high - low)  # between two bounds, reflections repeat at this distance
+    if period < math.inf:
+        turns = math.ceil(reach / period) + 1
+        shifts = period * np.arange(-turns, turns + 1)
+    else:
+        shifts = np.zeros(1)
     mirror = low if low > -math.inf else high
     images = np.vstack([shifts[:, None] + inside, shifts[:, None] + (2 * mirror - inside)])
     signs = np.repeat([1.0, -1.0 if cumulative else 1.0], len(shifts))
     if cumulative and low == -math.inf:
-        images, signs = np.vstack([images, np.full(len(points), high + reach)]), np.append(signs, 1)
-    which, owners = np.nonzero((images >= low - reach) & (cumulative | (images <= high + reach)))
-    counted = (points >= low) & (cumulative | (points <= high))
+        # The lower bound's image is then +∞, for which any point beyond reach can stand.
+        images = np.vstack([images, np.full(len(points), high + reach)])
+        signs = np.append(signs, 1)
+
+    in_reach = images >= low - reach
+    counted = points >= low
+    if not cumulative:  # above the upper bound a density is 0, but a distribution function is 1
+        in_reach &= images <= high + reach
+        counted &= points <= high
+    which, owners = np.nonzero(in_reach)
     return images[which, owners], owners, signs[which] * counted[owners]
 
 
@@ -74,28 +92,36 @@ class KernelTerms:
         rows: Floats | None,
         power: int = 1,
     ) -> None:
-        self.sample, self.kernel = sample, kernel
+        self.sample = sample
+        self.kernel = kernel
         divisors = {
             k: axis.bandwidth
             for k, axis in enumerate(kernel)
             if isinstance(axis, Smooth) and dimensions[k].density and not axis.profile.cumulative
         }
-        self._powers = np.array([float(power * (k in divisors)) for k in range(len(kernel))])
+        # The derivative of log Πh^power in each log h.
+        self._elasticities = np.array(
+            [float(power) if k in divisors else 0.0 for k in range(len(kernel))]
+        )
         for k, step in sample.steps.items():
-            if rows is None and k in divisors and isinstance(axis := kernel[k], Smooth):
-                divisors[k], self._powers[k] = _width_without_ties(axis, step)
+            axis = kernel[k]
+            if rows is None and k in divisors and isinstance(axis, Smooth):
+                divisors[k], self._elasticities[k] = _width_without_ties(axis, step)
         self._owners: Ints | None = None  # the row that each target serves, if there are bounds
         self._origins: Ints | None = None  # the sample row of which each source is an image
         self._weights = sample.weights[:, None]
-        if bounds := bounded_axes(dimensions):
+        bounds = bounded_axes(dimensions)
+        if bounds:
             self._add_up_images(rows, bounds)
         else:
             pairs = sample.held_out if rows is None else sample.at(rows)
             self._sums = Sums(pairs, kernel, self._weights)
-            self.values, self.log_scale = self._sums.values[:, 0], self._sums.log_scale
+            self.values = self._sums.values[:, 0]
+            self.log_scale = self._sums.log_scale
         self.log_scale = self.log_scale - power * sum(map(math.log, divisors.values()))
 
     def _add_up_images(self, rows: Floats | None, bounds: dict[int, tuple[float, float]]) -> None:
+        """Set `values` and `log_scale` from sums over the mirror images at these bounds."""
         sample, x = self.sample, self.sample.x
         points = x.rows if rows is None else rows
         axes = {k: axis for k in bounds if isinstance(axis := self.kernel[k], Smooth)}
@@ -110,28 +136,38 @@ class KernelTerms:
             labels = np.column_stack(sample.groupings or [np.arange(len(sample))])
             groups = labels[origins], labels[owners]
         pairs = Pairs(Points(sources, x.continuous), sample.at(targets).targets, groups)
-        self._weights, self._origins, self._owners = self._weights[origins], origins, owners
-        sums = self._sums = Sums(pairs, self.kernel, self._weights)
-        logs = np.where(sums.values[:, 0] == 0, -1e30, sums.log_scale)
-        self.log_scale = np.full(len(points), -1e30)
+        self._weights = self._weights[origins]
+        self._origins = origins
+        self._owners = owners
+        sums = Sums(pairs, self.kernel, self._weights)
+        self._sums = sums
+        # Each image has a scale of its own, so a row's images are added on the largest of theirs.
+        logs = np.where(sums.values[:, 0] == 0, _LOG_ZERO, sums.log_scale)
+        self.log_scale = np.full(len(points), _LOG_ZERO)
         np.maximum.at(self.log_scale, owners, logs)
         self._shares = signs * np.exp(logs - self.log_scale[owners])
         self.values = add_by_label(owners, self._shares[:, None] * sums.values, len(points))[:, 0]
 
     @property
     def absolute(self) -> Floats:
+        """The true sums, which may underflow far from the data."""
         return self.values * np.exp(self.log_scale)
 
     def _by_image(self, adjoint: Floats) -> Floats:
-        return (adjoint if self._owners is None else adjoint[self._owners] * self._shares)[:, None]
+        """Coefficients on `values`, turned into a column of coefficients on the engine's sums."""
+        if self._owners is None:
+            return adjoint[:, None]
+        return (adjoint[self._owners] * self._shares)[:, None]
 
     def gradient(self, adjoint: Floats) -> Floats:
         """∂/∂(log h or λ) of Σ adjoint·values, with `log_scale` held fixed."""
-        return self._sums.gradient(self._by_image(adjoint)) - self._powers * (adjoint @ self.values)
+        through_kernel = self._sums.gradient(self._by_image(adjoint))
+        return through_kernel - self._elasticities * (adjoint @ self.values)
 
     def terms(self, factors: Floats) -> Floats:
         """The [row, sample row] matrix whose row sums are factors·values."""
-        sums, adjoint = self._sums, self._by_image(factors)
+        sums = self._sums
+        adjoint = self._by_image(factors)
         matrix = pair_weights(
             sums.pairs, self.kernel, adjoint, self._weights, plain_terms(1), sums.log_scale
         )
@@ -165,7 +201,9 @@ def _reflected(
     owners, signs = np.arange(len(rows)), np.ones(len(rows))
     for k, axis in axes.items():
         column, parents, sign = mirror_images(rows[:, k], bounds[k], axis)
-        rows, owners, signs = rows[parents], owners[parents], signs[parents] * sign
+        owners = owners[parents]
+        signs = signs[parents] * sign
+        rows = rows[parents]
         rows[:, k] = column
     return rows, owners, signs
 

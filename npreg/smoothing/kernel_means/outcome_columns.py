@@ -18,21 +18,36 @@ from npreg.engine.lanes import compiled
 from npreg.engine.points import Points, add_by_label
 from npreg.engine.sums import Pairs, TooMuchWork, pair_weights
 from npreg.sampling.sample import Sample
-from npreg.smoothing.kernel_means.kernel_terms import mirror_images
+from npreg.smoothing.kernel_means.kernel_terms import UNBOUNDED, mirror_images
 
 Matrix = Callable[[bool], Floats]
 """One outcome's factor as [distinct value, column]; given True, its slope in log h or λ."""
 
+# An exact square root costs the cube of an outcome's distinct values. Past these many, quadrature
+# takes over; that is later for a compact kernel, for which it is the less accurate.
 MOST_EXACT_VALUES = 300
-_BLOCK_NUMBERS, _MOST_NUMBERS = 2**23, 2**31
+_MOST_EXACT_GAUSSIAN_VALUES = 100
+_LEAST_EIGENVALUE = 1e-14  # of the largest; smaller ones are rounding error
+
+_BLOCK_NUMBERS = 2**23  # rows times columns held at once
+_MOST_NUMBERS = 2**31  # rows times columns in all, past which the criterion is refused
+
+# The quadrature's nodes. Closer ones are more accurate and slower, and a kernel whose polynomial
+# has a higher degree needs them closer.
 _CUTOFF = 14.0  # a kernel this far down has a square of 1e-12 of its peak
+_GAUSSIAN_SPACING = 0.63  # bandwidths; the midpoint rule then errs by 1e-10
+_DEGREE_TO_HALVE_SPACING = 10
+_COMPACT_NODES = 16  # on each side of a compact kernel
+_COMPACT_NODES_PER_DEGREE = 4
 
 
 class Columns:
-    """The product of one matrix for each outcome, at the rows of a sample."""
+    """The elementwise product of one matrix for each outcome, at the rows of a sample."""
 
     def __init__(self, sample: Sample, parts: Sequence[Matrix]) -> None:
-        self._sample, self._parts, self._factors = sample, parts, [part(False) for part in parts]
+        self._sample = sample
+        self._parts = parts
+        self._factors = [part(False) for part in parts]
         self.count = self._factors[0].shape[1]
 
     def weighted(self, slope_of: int | None = None) -> Floats:
@@ -40,8 +55,10 @@ class Columns:
         out = np.empty((len(self._sample), 1 + self.count))
         out[:, 0] = self._sample.weights
         for k, factor in enumerate(self._factors):
-            factor = self._parts[k](True) if k == slope_of else factor
-            _multiply(out, factor, self._sample.x.distinct(k)[1], k == 0)
+            if k == slope_of:
+                factor = self._parts[k](True)
+            _, codes = self._sample.x.distinct(k)
+            _multiply(out, factor, codes, k == 0)
         return out
 
     def gradient(self, adjoint: Floats) -> Floats:
@@ -52,26 +69,36 @@ class Columns:
 
 @compiled
 def _multiply(out: Floats, factor: Floats, codes: Ints, first: bool) -> None:
+    """Multiply row i of `out`, past its weight, by row `codes[i]` of `factor`.
+
+    For the `first` factor the row is still unset, and starts from its weight.
+    """
     for i in range(len(out)):
-        weight, line, by = out[i, 0], out[i, 1:], factor[codes[i]]
+        weight = out[i, 0]
+        line = out[i, 1:]
+        multipliers = factor[codes[i]]
         for c in range(len(line)):
-            line[c] = (weight if first else line[c]) * by[c]
+            line[c] = (weight if first else line[c]) * multipliers[c]
 
 
 def blocks_of(columns: int, rows: int) -> list[slice]:
-    step = -(-columns // math.ceil(columns * rows / _BLOCK_NUMBERS))
+    """Slices of about equal size over the columns, each few enough to hold for all rows."""
+    blocks = math.ceil(columns * rows / _BLOCK_NUMBERS)
+    step = math.ceil(columns / blocks)
     return [slice(start, start + step) for start in range(0, columns, step)]
 
 
 def on_a_line(distinct: Floats, nodes: Floats) -> Pairs:
+    """One variable's distinct values as sources, against these nodes as targets."""
     return Pairs(Points(distinct[:, None], [True]), Points(nodes[:, None], [True]))
 
 
 def kernel_matrix(axis: Axis, pairs: Pairs, slope: bool = False) -> Floats:
-    """[distinct value, node]. The engine's loop is several times quicker than `axis.matrix`."""
+    """The kernel, or its slope in log h or λ, as [distinct value, node]."""
     distinct, nodes = pairs.sources.rows[:, 0], pairs.targets.rows[:, 0]
     if not isinstance(axis, Smooth):
         return axis.matrix(nodes, distinct, 0, slope).T
+    # The engine's loop is several times quicker than `axis.matrix`.
     kernel = [replace(axis, profile=axis.term(0, slope))]
     adjoint, values = np.ones((len(nodes), 1)), np.ones((len(distinct), 1))
     return pair_weights(pairs, kernel, adjoint, values, plain_terms(1), np.zeros(len(nodes))).T
@@ -84,7 +111,8 @@ def square_roots(
     points = sample.x
     roots = [_root(d, values[k], points.distinct(k)[0]) for k, d in enumerate(dimensions)]
     sizes = [size for size, _ in roots]
-    if (count := math.prod(sizes)) * len(points) > _MOST_NUMBERS:
+    count = math.prod(sizes)  # a column for each combination of the outcomes' own columns
+    if count * len(points) > _MOST_NUMBERS:
         raise TooMuchWork(
             f"cv.ls would integrate over {count:,} values of the outcomes at each of "
             f"{len(points):,} rows. Use cv.ml."
@@ -100,6 +128,7 @@ Root = Callable[[Ints, bool], Floats]
 
 
 def _repeated(root: Root, chosen: Ints, slope: bool) -> Floats:
+    """These columns of a square root, computing only once any that is chosen several times."""
     needed, places = np.unique(chosen, return_inverse=True)
     matrix = root(needed, slope)
     return matrix if np.array_equal(needed, chosen) else matrix[:, places]
@@ -110,34 +139,50 @@ def _root(dimension: Dimension, value: float, distinct: Floats) -> tuple[int, Ro
     axis = dimension.axis(value)
     if isinstance(dimension, Continuous) and isinstance(axis, Smooth):
         nodes, spacing = _nodes(axis, distinct, dimension.bounds)
-        most = MOST_EXACT_VALUES if axis.profile.compact else min(len(nodes), 100)
-        if len(distinct) > most or dimension.bounds != Continuous.bounds:
+        if axis.profile.compact:
+            most_exact = MOST_EXACT_VALUES
+        else:
+            most_exact = min(len(nodes), _MOST_EXACT_GAUSSIAN_VALUES)
+        if len(distinct) > most_exact or dimension.bounds != UNBOUNDED:
             return len(nodes), partial(_at_nodes, axis, dimension.bounds, nodes, spacing, distinct)
     return _by_eigenvectors(dimension.axis(value, "convolution"), distinct)
 
 
 def _by_eigenvectors(convolved: Axis, distinct: Floats) -> tuple[int, Root]:
-    gram, moved = (convolved.matrix(distinct, distinct, 0, slope) for slope in (False, True))
-    if isinstance(convolved, Smooth):
-        gram, moved = gram / convolved.bandwidth, (moved - gram) / convolved.bandwidth
-    variances, vectors = np.linalg.eigh(gram)
-    kept = variances > 1e-14 * variances[-1]
-    sizes, vectors = np.sqrt(variances[kept]), vectors[:, kept]
+    """The exact square root Φ of the convolution kernel's matrix, and its number of columns."""
+    gram = convolved.matrix(distinct, distinct, 0, False)
+    gram_slope = convolved.matrix(distinct, distinct, 0, True)
+    if isinstance(convolved, Smooth):  # a density's kernel has the factor 1/h
+        gram_slope = (gram_slope - gram) / convolved.bandwidth
+        gram = gram / convolved.bandwidth
+    eigenvalues, vectors = np.linalg.eigh(gram)
+    kept = eigenvalues > _LEAST_EIGENVALUE * eigenvalues[-1]
+    lengths = np.sqrt(eigenvalues[kept])
+    vectors = vectors[:, kept]
+    root = vectors * lengths
     # Any S with S·Φᵀ + Φ·Sᵀ = the slope of the Gram matrix serves as the slope of Φ.
-    moved = moved @ vectors / sizes
-    both = vectors * sizes, moved - vectors @ (vectors.T @ moved) / 2
-    return len(sizes), lambda chosen, slope: both[slope][:, chosen]
+    projected = gram_slope @ vectors / lengths
+    root_slope = projected - vectors @ (vectors.T @ projected) / 2
+
+    def columns(chosen: Ints, slope: bool) -> Floats:
+        return root_slope[:, chosen] if slope else root[:, chosen]
+
+    return len(lengths), columns
 
 
 def _nodes(axis: Smooth, distinct: Floats, bounds: tuple[float, float]) -> tuple[Floats, float]:
-    """The midpoint rule's nodes within reach of the data. It errs by 1e-10 for a Gaussian."""
-    profile, (low, high) = axis.profile, bounds
+    """The midpoint rule's nodes within reach of the data, and their spacing."""
+    profile = axis.profile
+    low, high = bounds
     if axis.at_source or axis.at_target:
         raise ValueError("A conditional density's cv.ls needs bwtype='fixed'. Use 'cv.ml'.")
     degree = len(profile.coefficients) - 1
-    step = profile.support / (16 + 4 * degree) if profile.compact else 0.63 / (1 + degree / 10)
+    if profile.compact:
+        step = profile.support / (_COMPACT_NODES + _COMPACT_NODES_PER_DEGREE * degree)
+    else:
+        step = _GAUSSIAN_SPACING / (1 + degree / _DEGREE_TO_HALVE_SPACING)
     spacing = step * axis.bandwidth
-    if high - low < math.inf:
+    if high - low < math.inf:  # a whole number of cells must fit between the bounds
         spacing = (high - low) / math.ceil((high - low) / spacing)
     origin = next(end for end in (low, high, distinct[0]) if math.isfinite(end))
     reach = math.ceil(axis.bandwidth * profile.reach(_CUTOFF + degree) / spacing)
@@ -155,8 +200,10 @@ def _at_nodes(
     chosen: Ints,
     slope: bool,
 ) -> Floats:
-    places, owners = nodes[chosen], None
-    if bounds != Continuous.bounds:
+    """The square root by quadrature: √spacing times the kernel at the chosen nodes."""
+    places = nodes[chosen]
+    owners = None
+    if bounds != UNBOUNDED:
         places, owners, _ = mirror_images(places, bounds, axis)
     profile = axis.profile
     if slope:  # of the kernel over h

@@ -15,32 +15,52 @@ from npreg.sampling.sample import Sample
 from npreg.smoothing.kernel_means.mean import KernelMean
 from npreg.smoothing.queries import replaced
 
+# Solving F̂(y) = share.
+_SHARE_ROUNDING = 1e-12  # a factor's level that falls short of the share by less has reached it
+_BRACKET_CUTOFF = 50  # the search ends where the kernel is below exp(−50) of its peak
+_ROOT_TOLERANCE = 1e-15  # in y, as a share of h: about the rounding error
+_SHARE_TOLERANCE = 1e-13  # in F̂, as a share of the least share wanted
+
+# The range of shares across which `sparsity` takes a slope.
+_SPARSITY_Z = ndtri(0.975)  # standard errors on each side: a 95% interval
+_LEAST_MARGIN = 1e-3  # of the nearer tail, so that the range is not empty where the error is 0
+_TAIL_LEFT_OUT = 0.1  # of each tail, since the quantiles at 0 and 1 may be infinite
+
 
 def quantiles(cdf: KernelMean, shares: Floats, given: Floats) -> Floats:
     """The y with F̂(y | x) = share, for each share and row x; for a factor, the least level."""
     from scipy.optimize.elementwise import find_root
 
+    # A case is a share followed by x, and each distinct one is solved once.
     cases = np.column_stack([shares, given])
     labels = Points(cases, [True] * cases.shape[1]).labels
-    cases = cases[np.unique(labels, return_index=True)[1]]
+    _, first_of_label = np.unique(labels, return_index=True)
+    cases = cases[first_of_label]
+    wanted = cases[:, 0]
     dimension, axis = cdf.dimensions[0], cdf.kernel[0]
     if not isinstance(dimension, Continuous):
         levels = range(len(dimension.positions) - 1)
-        below = np.array([cdf.estimate(replaced(cases, 0, level)) for level in levels])
-        return ((below < cases[:, 0] - 1e-12).sum(axis=0) + 0 * below[0])[labels]
+        cumulative = np.array([cdf.estimate(replaced(cases, 0, level)) for level in levels])
+        levels_short = (cumulative < wanted - _SHARE_ROUNDING).sum(axis=0)
+        return np.where(np.isfinite(cumulative[0]), levels_short, np.nan)[labels]
 
     def excess(y: Floats, case: Ints) -> Floats:
-        return cdf.at_targets(replaced(cases[case], 0, y)).mean - cases[case, 0]
+        return cdf.at_targets(replaced(cases[case], 0, y)).mean - wanted[case]
 
     assert isinstance(axis, Smooth)
     column = cdf.sources.x.rows[:, 0]
     widest = np.ptp(column) if axis.at_source else axis.bandwidth
-    reach = widest * axis.profile.reach(50)
+    reach = widest * axis.profile.reach(_BRACKET_CUTOFF)
     bracket = np.clip([column.min() - reach, column.max() + reach], *dimension.bounds)
-    tolerances = {"xatol": 1e-15 * axis.bandwidth, "fatol": 1e-13 * cases[:, 0].min()}
-    found = find_root(excess, tuple(bracket), args=(np.arange(len(cases)),), tolerances=tolerances)
-    roots = np.where(found.success, found.x, np.nan)
-    return (cdf.gaps[0].closed(roots) if cdf.gaps else roots)[labels]
+    tolerances = {
+        "xatol": _ROOT_TOLERANCE * axis.bandwidth,
+        "fatol": _SHARE_TOLERANCE * wanted.min(),
+    }
+    search = find_root(excess, tuple(bracket), args=(np.arange(len(cases)),), tolerances=tolerances)
+    roots = np.where(search.success, search.x, np.nan)
+    if cdf.gaps:
+        roots = cdf.gaps[0].closed(roots)
+    return roots[labels]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,31 +82,40 @@ class KernelQuantile:
         return float(bounds[0]), float(bounds[1])
 
     def bias_corrected(self, corrected: bool = True) -> KernelQuantile:
+        """The same estimator with bias correction, or with `corrected=False` without it."""
         return replace(self, cdf=self.cdf.bias_corrected(corrected))
 
     def on(self, sample: Sample) -> KernelQuantile:
+        """The same estimator on another sample."""
         return replace(self, cdf=self.cdf.on(sample))
 
     def roots(self, rows: Floats) -> Floats:
-        """The rows with their quantile in front; where it is undefined, any outcome."""
+        """The rows with their quantile in front, as `cdf` takes them. An undefined one is 0."""
         return np.column_stack([np.nan_to_num(self.estimate(rows)), rows])
 
     def contrast(self, rows: Floats, axis: int) -> list[Floats] | None:
-        ends = self.cdf.contrast(np.pad(rows, ((0, 0), (1, 0))), axis + 1)
+        """For a factor, the two sets of rows whose difference is its gradient; otherwise None."""
+        with_outcome = np.column_stack([np.zeros(len(rows)), rows])
+        ends = self.cdf.contrast(with_outcome, axis + 1)
         return None if ends is None else [end[:, 1:] for end in ends]
 
     def estimate(self, rows: Floats, axis: int | None = None) -> Floats:
         """The quantile, or its gradient: −∂F̂/∂x over f̂ for a continuous x."""
         if axis is None:
             return quantiles(self.cdf, np.full(len(rows), self.tau), rows)
-        if ends := self.contrast(rows, axis):
-            return self.estimate(ends[0]) - self.estimate(ends[1])
+        contrast = self.contrast(rows, axis)
+        if contrast is not None:
+            level, reference = contrast
+            return self.estimate(level) - self.estimate(reference)
         roots = self.roots(rows)
         return -self.cdf.estimate(roots, axis + 1) / self._density(roots)
 
     def influence(self, rows: Floats, axis: int | None = None) -> Floats:
-        if axis is not None and (ends := self.contrast(rows, axis)):
-            return self.influence(ends[0]) - self.influence(ends[1])
+        """Each sample row's part in the error of `estimate`, to first order: [row, sample row]."""
+        contrast = None if axis is None else self.contrast(rows, axis)
+        if contrast is not None:
+            level, reference = contrast
+            return self.influence(level) - self.influence(reference)
         roots = self.roots(rows)
         if axis is None:
             influence = self.cdf.influence(roots)
@@ -98,7 +127,7 @@ class KernelQuantile:
         return -(self.cdf.influence(roots, axis + 1) + by_density) / density
 
     def _density(self, roots: Floats) -> Floats:
-        """It is infinite at an atom, where a quantile stays put as x moves."""
+        """f̂ at each quantile. It is infinite at an atom, where a quantile stays put as x moves."""
         density = self.cdf.under("normal").estimate(roots)
         density[np.isin(roots[:, 0], self.sample.atoms.get(0, ()))] = np.inf
         return np.where(density > 0, density, np.nan)
@@ -106,12 +135,14 @@ class KernelQuantile:
     def sparsity(self, rows: Floats, se: Floats) -> Floats:
         """1/f at the quantile, as the slope of Q̂ across the 95% range of F̂ (Woodruff 1952).
 
-        The h that suits F̂ is too small for a density, which would be noisy there.
+        `se` is the standard error of F̂ there. The density is not estimated directly, since the h
+        that suits F̂ is too small for it.
         """
-        least = min(self.tau, 1 - self.tau)
-        margin = np.fmax(ndtri(0.975) * se, 1e-3 * least)
-        low = np.maximum(self.tau - margin, 0.1 * self.tau)
-        high = np.minimum(self.tau + margin, 1 - 0.1 * (1 - self.tau))
-        plain = self.cdf.bias_corrected(False)
-        ends = quantiles(plain, np.concatenate([low, high]), np.vstack([rows, rows]))
-        return np.abs(ends[len(rows) :] - ends[: len(rows)]) / (high - low)
+        nearer_tail = min(self.tau, 1 - self.tau)
+        margin = np.fmax(_SPARSITY_Z * se, _LEAST_MARGIN * nearer_tail)
+        low = np.maximum(self.tau - margin, _TAIL_LEFT_OUT * self.tau)
+        high = np.minimum(self.tau + margin, 1 - _TAIL_LEFT_OUT * (1 - self.tau))
+        uncorrected = self.cdf.bias_corrected(False)
+        ends = quantiles(uncorrected, np.concatenate([low, high]), np.vstack([rows, rows]))
+        at_low, at_high = np.split(ends, 2)
+        return np.abs(at_high - at_low) / (high - low)
