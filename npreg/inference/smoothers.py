@@ -1,4 +1,19 @@
-"""A smoother's variances under each `cov_type`: sandwich, textbook or bootstrap."""
+"""A smoother's variances under each `cov_type`: sandwich, textbook or bootstrap.
+
+Start here to follow a standard error. For a coefficient of y = x′β + g(z) + e the steps are:
+
+1. The model writes β̂ = Σ_j a_j·y_j, where a_j is row j's influence
+   (see `npreg.smoothing.linear_part`).
+2. It gives `SmootherInference.of_averages` a function that returns β̂ and the a_j as `Averages`.
+3. `Sandwich.residuals` rescales each residual for its leverage in the whole fit, so that e_j²
+   estimates the variance of the error. `CombinedEstimates` supplies the leverage. By default
+   that fit is the bias-corrected one (see `npreg.smoothing.correction`).
+4. `Sandwich.of_averages` returns the covariance Σ_j a_j·a_j′·e_j², with a_j·e_j first summed
+   within any clusters, and Satterthwaite's degrees of freedom.
+5. Under `cov_type="bootstrap"`, the covariance of the draws replaces that of step 4.
+
+An average effect takes the same path, and an estimate at a point goes through `at_points`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,12 +29,19 @@ from npreg.sampling.resampling import Resampler, draw_covariance
 from npreg.smoothing.queries import Query, answer
 from npreg.smoothing.smoother import Smoother
 
-_BOOTSTRAP_TARGETS = 4096
+_BOOTSTRAP_TARGETS = 4096  # whose draws are held in memory at once
+
+_Statistic = Callable[[Smoother, Ints], Floats]
+"""A function of a smoother that was refitted to a resample, and of the rows that were drawn."""
 
 
 @dataclass(frozen=True)
 class SmootherInference:
-    """The bootstraps hold the bandwidths fixed, and replace only the variance."""
+    """Chooses, by `cov_type`, how the variances of one smoother's estimates are computed.
+
+    The bootstraps hold the bandwidths fixed. They replace only the variance, so the degrees of
+    freedom are still the sandwich's.
+    """
 
     sandwich: Sandwich
     cov_type: str
@@ -38,6 +60,7 @@ class SmootherInference:
         return variance, df
 
     def covariance(self, query: Query) -> Floats:
+        """The covariance matrix of the estimates at the query's rows."""
         if self.cov_type == "bootstrap":
             return draw_covariance(self._draws(query))
         return self.sandwich.covariance(query)
@@ -45,30 +68,39 @@ class SmootherInference:
     def of_averages(
         self, compute: Callable[[Smoother, Ints | None], Averages]
     ) -> tuple[Averages, Floats, Floats | float]:
-        """Averages, covariance and degrees of freedom. `compute` is told a resample's rows."""
+        """Averages or coefficients, their covariance matrix, and their degrees of freedom.
+
+        `compute(smoother, rows)` returns the estimates. `rows` is None for the fit itself. For a
+        smoother that was refitted to a resample, it holds the rows that were drawn.
+        """
         sandwich = self.sandwich
         averages = compute(sandwich.smoother, None)
         cov, df = sandwich.of_averages(averages)
-        if self.cov_type == "bootstrap" and self.resampler.scheme == "wild":
-            influence = averages.weights * sandwich.residuals[:, None] + averages.spread
-            cov = draw_covariance(self.resampler.wild_sums(sandwich.sample, influence))
-        elif self.cov_type == "bootstrap":
-            cov = draw_covariance(self._replicate(partial(_average_values, compute)))
-        return averages, cov, np.inf if self.cov_type == "asymptotic" else df
+        if self.cov_type == "asymptotic":
+            return averages, cov, np.inf
+        if self.cov_type == "bootstrap":
+            if self.resampler.scheme == "wild":
+                influence = averages.weights * sandwich.residuals[:, None] + averages.spread
+                draws = self.resampler.wild_sums(sandwich.sample, influence)
+            else:
+                draws = self._replicate(partial(_average_values, compute))
+            cov = draw_covariance(draws)
+        return averages, cov, df
 
     def _draws(self, query: Query) -> Floats:
+        """Bootstrap draws as [draw, target]. Wild ones are centred at 0, not at the estimate."""
         if self.resampler.scheme == "wild":
             return self.sandwich.wild_draws(query, self.resampler.multipliers(self.sandwich.sample))
         return self._replicate(partial(_point_values, query))
 
-    def _replicate(self, statistic: Callable[[Smoother, Ints], Floats]) -> Floats:
+    def _replicate(self, statistic: _Statistic) -> Floats:
+        """The statistic on each resample of the rows, as [draw, estimate]."""
         smoother = self.sandwich.smoother
         return self.resampler.replicate(partial(_refitted, smoother, statistic), smoother.sample)
 
 
-def _refitted(
-    smoother: Smoother, statistic: Callable[[Smoother, Ints], Floats], rows: Ints
-) -> Floats:
+def _refitted(smoother: Smoother, statistic: _Statistic, rows: Ints) -> Floats:
+    """The statistic on one resample, which consists of these rows."""
     return statistic(smoother.refit(smoother.sample.take(rows)), rows)
 
 

@@ -5,18 +5,38 @@ is no explanation. Runs are sought along every other variable, and along the lin
 that best tells the level from the rest, which is a propensity score in all but scale.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from npreg.bandwidths.findings import CHANCE
-from npreg.common import Bools, Floats
+from npreg.common import Bools, Floats, Ints
 from npreg.engine.points import Points
 from npreg.smoothing.standardise import standardise
 
 _MOST_SCORED_LEVELS = 20  # a factor with more has no score of its own, and enters none
+_LOG_CHANCE = CHANCE / 2  # as a log likelihood ratio: chance explains no run rarer than exp(−this)
+_ROUNDING = 1e-9  # relative; so that a row of the sample never counts as lying beyond itself
+
+
+class _Ellipsoid(NamedTuple):
+    """The least ellipsoid of constant Mahalanobis distance that holds all the rows."""
+
+    centre: Floats
+    transform: Floats  # from centred rows to Mahalanobis coordinates
+    radius: float
+
+
+class _PropensityScore(NamedTuple):
+    """The linear combination of the other variables that best predicts a level of `axis`."""
+
+    axis: int
+    slopes: Floats
 
 
 class Support:
@@ -24,8 +44,13 @@ class Support:
 
     def __init__(self, points: Points) -> None:
         self.points = points
-        counts = [len(points.distinct(k)[0]) for k in range(len(points.continuous))]
-        self.levelled = [k for k, c in enumerate(counts) if c == 2 or not points.continuous[k]]
+        self._discrete: list[int] = []  # the axes that have levels
+        self._continuous: list[int] = []
+        for k, continuous in enumerate(points.continuous):
+            if continuous and len(self._levels(k)) != 2:
+                self._continuous.append(k)
+            else:
+                self._discrete.append(k)
         self._runs: dict[tuple[int, float], list[_Runs]] = {}
 
     def distance(self, rows: Floats, axis: int | None = None) -> Floats:
@@ -34,98 +59,112 @@ class Support:
         It is 0 wherever the level has support. `axis` names one factor; by default all count.
         """
         distance = np.zeros(len(rows))
-        for k in self.levelled if axis is None else [axis]:
+        for k in self._discrete if axis is None else [axis]:
             order = np.argsort(rows[:, k], kind="stable")
             levels, starts = np.unique(rows[order, k], return_index=True)
-            for level, at in zip(levels.tolist(), np.split(order, starts[1:]), strict=True):
+            for level, at_level in zip(levels.tolist(), np.split(order, starts[1:]), strict=True):
                 for runs in self._long_runs(k, level):
-                    found = runs.distance(self._score(rows[at], runs))
-                    distance[at] = np.maximum(distance[at], found)
+                    along_score = runs.distance(self._scores(rows[at_level], runs.score))
+                    distance[at_level] = np.maximum(distance[at_level], along_score)
         return distance
 
     def outside(self, rows: Floats) -> Bools:
         """Rows whose level lacks support, or whose numbers lie further out than any row's."""
-        centre, rotation, furthest = self._ellipsoid
-        lengths = np.linalg.norm((rows[:, self._measured] - centre) @ rotation, axis=1)
-        return (lengths > furthest * (1 + 1e-9)) | (self.distance(rows) > 0)
+        centre, transform, radius = self._ellipsoid
+        mahalanobis = np.linalg.norm((rows[:, self._continuous] - centre) @ transform, axis=1)
+        return (mahalanobis > radius * (1 + _ROUNDING)) | (self.distance(rows) > 0)
+
+    def _levels(self, axis: int) -> Floats:
+        values, _ = self.points.distinct(axis)
+        return values
 
     @cached_property
-    def _measured(self) -> list[int]:
-        return [k for k in range(len(self.points.continuous)) if k not in self.levelled]
+    def _ellipsoid(self) -> _Ellipsoid:
+        numbers = self.points.rows[:, self._continuous]
+        whitened, centre, transform = standardise(numbers, np.ones(len(numbers)))
+        return _Ellipsoid(centre, transform, float(np.linalg.norm(whitened, axis=1).max()))
 
-    @cached_property
-    def _ellipsoid(self) -> tuple[Floats, Floats, float]:
-        """The centre, the map to Mahalanobis coordinates, and the furthest row's distance."""
-        numbers = self.points.rows[:, self._measured]
-        whitened, centre, rotation = standardise(numbers, np.ones(len(numbers)))
-        return centre, rotation, float(np.linalg.norm(whitened, axis=1).max())
-
-    def _long_runs(self, axis: int, level: float) -> list["_Runs"]:
+    def _long_runs(self, axis: int, level: float) -> list[_Runs]:
+        """The runs along each score on which some run without this level is too long."""
         if (axis, level) not in self._runs:
             members = self.points.rows[:, axis] == level
-            found = self._all_runs(axis, members) if members.sum() > CHANCE / 2 else ()
-            self._runs[axis, level] = [runs for runs in found if runs.any_long]
+            long_runs = []
+            if members.sum() > _LOG_CHANCE:  # a rarer level could be missing anywhere by chance
+                long_runs = [runs for runs in self._all_runs(axis, members) if runs.any_long]
+            self._runs[axis, level] = long_runs
         return self._runs[axis, level]
 
-    def _all_runs(self, axis: int, members: Bools) -> Iterator["_Runs"]:
+    def _all_runs(self, axis: int, members: Bools) -> Iterator[_Runs]:
+        """The runs without `members` along each other axis, and along their propensity score."""
         others = [k for k in range(len(self.points.continuous)) if k != axis]
         for k in others:
-            yield _Runs(k, *self.points.distinct(k), members, k in self.levelled)
-        if len(others) > 1 and len(self.points.distinct(axis)[0]) <= _MOST_SCORED_LEVELS:
-            columns = self._columns(self.points.rows, axis)
-            whitened, _, rotation = standardise(columns, np.ones(len(columns)))
-            slopes = rotation @ (members @ whitened)
+            values, codes = self.points.distinct(k)
+            yield _Runs(k, values, codes, members, unordered=k in self._discrete)
+        if len(others) > 1 and len(self._levels(axis)) <= _MOST_SCORED_LEVELS:
+            columns = self._model_matrix(self.points.rows, without=axis)
+            whitened, _, transform = standardise(columns, np.ones(len(columns)))
+            slopes = transform @ (members @ whitened)
             values, codes = np.unique(columns @ slopes, return_inverse=True)
-            # Each fitted slope makes a long run that much likelier by chance.
-            yield _Runs((axis, slopes), values, codes, members, False, len(slopes))
+            yield _Runs(_PropensityScore(axis, slopes), values, codes, members, unordered=False)
 
-    def _columns(self, rows: Floats, without: int) -> Floats:
-        """The other variables as a model matrix."""
-        columns = [np.empty((len(rows), 0))]
+    def _model_matrix(self, rows: Floats, without: int) -> Floats:
+        """The other variables as columns, with dummies for the factors."""
+        columns: list[Floats | Bools] = [np.empty((len(rows), 0))]
         for k, continuous in enumerate(self.points.continuous):
-            levels = self.points.distinct(k)[0]
-            if k != without and (continuous or len(levels) <= _MOST_SCORED_LEVELS):
-                columns.append(rows[:, [k]] if continuous else rows[:, [k]] == levels[1:])
+            if k == without:
+                continue
+            if continuous:
+                columns.append(rows[:, [k]])
+            elif len(self._levels(k)) <= _MOST_SCORED_LEVELS:
+                columns.append(rows[:, [k]] == self._levels(k)[1:])
         return np.hstack(columns)
 
-    def _score(self, rows: Floats, runs: "_Runs") -> Floats:
-        if isinstance(runs.score, int):
-            return rows[:, runs.score]
-        without, slopes = runs.score
-        return self._columns(rows, without) @ slopes
+    def _scores(self, rows: Floats, score: int | _PropensityScore) -> Floats:
+        """The value at each row of an axis, or of a propensity score."""
+        if isinstance(score, int):
+            return rows[:, score]
+        return self._model_matrix(rows, without=score.axis) @ score.slopes
 
 
 class _Runs:
-    """The runs without a level along a score: an axis, or slopes on all axes but one.
+    """The runs of rows that lack a level, along a score: an axis or a propensity score.
 
-    If the score's values are `cells`, they have no order, and each is a run of its own.
+    `values` are the score's sorted distinct values, `codes` each row's place among them, and
+    `members` the rows at the level. If the values are `unordered`, each is a run of its own.
     """
 
     def __init__(
         self,
-        score: int | tuple[int, Floats],
+        score: int | _PropensityScore,
         values: Floats,
-        codes: np.ndarray,
+        codes: Ints,
         members: Bools,
-        cells: bool,
-        fitted: int = 0,
+        unordered: bool,
     ) -> None:
-        self.score, self.cells, counts = score, cells, np.bincount(codes)
+        self.score = score
+        self.unordered = unordered
+        counts = np.bincount(codes)
         present = np.bincount(codes[members], minlength=len(values)) > 0
-        # A run of k rows lacks the level with chance (1 − p)^k, and can start at any of its rows.
-        surprise = math.log(members.sum()) + CHANCE / 2 + fitted
-        longest = surprise / -math.log1p(-members.mean())
-        if cells:
-            self.lacking = values[~present & (counts > longest)]
+        # A run of k rows lacks the level with chance (1 − p)^k, and can start after any member.
+        surprise = math.log(members.sum()) + _LOG_CHANCE
+        if isinstance(score, _PropensityScore):
+            surprise += len(score.slopes)  # each fitted slope makes a long run likelier by chance
+        longest_by_chance = surprise / -math.log1p(-members.mean())
+        if unordered:
+            self.lacking = values[~present & (counts > longest_by_chance)]
             self.any_long = bool(len(self.lacking))
             return
+        # Run r lies between ends[r] and ends[r + 1].
         self.ends = np.concatenate([[-np.inf], values[present], [np.inf]])
-        self.long = np.bincount(present.cumsum(), counts * ~present, len(self.ends) - 1) > longest
-        self.any_long, self.sd = bool(self.long.any()), float(values[codes].std())
+        lengths = np.bincount(present.cumsum(), counts * ~present, len(self.ends) - 1)
+        self.long = lengths > longest_by_chance
+        self.any_long = bool(self.long.any())
+        self.sd = float(values[codes].std())
 
     def distance(self, scores: Floats) -> Floats:
-        if self.cells:
+        """How deep each score lies in a long run, in standard deviations up to 1; else 0."""
+        if self.unordered:
             return np.isin(scores, self.lacking).astype(float)
         run = self.ends.searchsorted(scores) - 1
         nearest = np.minimum(scores - self.ends[run], self.ends[run + 1] - scores) / self.sd
-        return np.where(self.long[run] & (nearest > 1e-9), np.minimum(nearest, 1.0), 0.0)
+        return np.where(self.long[run] & (nearest > _ROUNDING), np.minimum(nearest, 1.0), 0.0)
