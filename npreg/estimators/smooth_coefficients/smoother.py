@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,35 +18,54 @@ from npreg.smoothing.local import MOST_COLUMNS, Column, polynomial_columns
 from npreg.smoothing.smoother import MEAN, LocalEstimates, LocalSmoother
 from npreg.smoothing.standardise import standardise
 
-_COMFORTABLE_COLUMNS = 40
+# Ridges keep the bias correction's local regressions solvable where rows are few. They are small
+# because they also shrink the terms that remove the bias.
+_FACTOR_RIDGE = 1e-3
+_SLOPE_RIDGE = 1e-4
+# Past this many local regressors, terms above the quadratic are not worth their time and noise.
+_MOST_COLUMNS_WITH_CUBICS = 40
 
 
 def varying_columns(columns: Sequence[Column], covariates: int) -> tuple[Column, ...]:
-    """Each local term, times the constant and each covariate."""
+    """The local regressors: each term in z, times the constant and times each covariate."""
     return tuple(replace(column, covariate=k) for column in columns for k in range(1 + covariates))
 
 
 def corrected_terms(dimensions: Sequence[Dimension], covariates: int) -> tuple[Column, ...]:
-    """The terms in z of the bias correction. Many covariates cost it cubes, then squares."""
-    factors = [k for k, dimension in enumerate(dimensions) if isinstance(dimension, Categorical)]
-    terms = [Column(), *(Column((k,), ridge=1e-3) for k in factors)]
-    terms += [replace(c, ridge=c.ridge or 1e-4) for c in power_columns(dimensions, 0, np.inf)]
-    if len(terms) * (1 + covariates) > _COMFORTABLE_COLUMNS:
+    """The terms in z that each coefficient has in the bias-corrected local regression.
+
+    They are a constant, a dummy for each factor, and a polynomial in the continuous variables.
+    Each term multiplies every covariate. So when covariates are many, powers above 2 are
+    dropped; if the regression is still too large, cross terms go next, and then squares.
+    """
+    terms = [Column()]
+    for axis, dimension in enumerate(dimensions):
+        if isinstance(dimension, Categorical):
+            terms.append(Column((axis,), ridge=_FACTOR_RIDGE))
+    for power in power_columns(dimensions, 0, np.inf):
+        terms.append(replace(power, ridge=power.ridge or _SLOPE_RIDGE))
+
+    columns_per_term = 1 + covariates
+    if len(terms) * columns_per_term > _MOST_COLUMNS_WITH_CUBICS:
         terms = [term for term in terms if len(term.monomial) <= 2]
+    # Simplest first: by the number of variables in a term, and then by its degree.
     terms.sort(key=lambda term: (len(set(term.monomial)), len(term.monomial)))
-    return tuple(terms[: max(MOST_COLUMNS // (1 + covariates), 1)])
+    return tuple(terms[: max(MOST_COLUMNS // columns_per_term, 1)])
 
 
 @dataclass
 class _Estimates(LocalEstimates):
-    at_target: Floats
+    """Local estimates whose leverage depends on the target's x as well as its z."""
+
+    at_target: Floats  # the local regressors of a row that lies at each target
 
     def gain(self) -> Floats:
-        own = own_weight(self.sums.kernel, self.sums.pairs.targets.rows)
-        return own * np.exp(-self.sums.log_scale) * (self.duals[:, 0] * self.at_target).sum(axis=1)
+        sums = self.sums
+        kernel_weight = own_weight(sums.kernel, sums.pairs.targets.rows) * np.exp(-sums.log_scale)
+        return kernel_weight * (self.duals[:, 0] * self.at_target).sum(axis=1)
 
 
-class _Local(LocalSmoother):
+class _LocalRegression(LocalSmoother):
     """A local regression whose covariates are the leading columns of the sample's `y`."""
 
     def covariates(self, rows: Floats) -> Floats:
@@ -57,51 +76,74 @@ class SmoothCoefficients:
     """Least squares on ξ times each of `terms`, weighted by a kernel in z.
 
     Output `layout.axes + k` is the coefficient of column k of x, and the last the intercept.
+    The local regressions use the standardised (x − `centres`) @ `transform`.
     """
 
     def __init__(
         self, sample: Sample, layout: Layout, kernel: Kernel, terms: tuple[Column, ...]
     ) -> None:
-        self.sample, self.layout, self.kernel, self.terms = sample, layout, kernel, terms
+        self.sample = sample
+        self.layout = layout
+        self.kernel = kernel
+        self.terms = terms
         matrix = layout.matrix(sample.x.rows)
         x, self.centres, self.transform = standardise(matrix, sample.weights)
+        # The sample as the local regression sees it: z is smoothed, and x is carried beside y.
         self.inner = replace(layout.smoothed_sample(sample), y=np.column_stack([x, sample.y]))
-        self.local = self._local(terms)
+        self.local = self._regression(terms)
         self.block_rows = self.local.block_rows // 2 + 1
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return SmoothCoefficients, (self.sample, self.layout, self.kernel, self.terms)
 
-    def _local(self, terms: Sequence[Column]) -> _Local:
-        return _Local(self.inner, self.kernel, varying_columns(terms, len(self.centres)))
+    def _regression(self, terms: Sequence[Column]) -> _LocalRegression:
+        return _LocalRegression(self.inner, self.kernel, varying_columns(terms, len(self.centres)))
+
+    def _regression_with_slopes(self, z_axes: Iterable[int]) -> _LocalRegression:
+        """The model's regression if it has slopes along these axes of z, or else a local linear."""
+        monomials = {term.monomial for term in self.terms}
+        if all((axis,) in monomials for axis in z_axes):
+            return self.local
+        continuous = [k for k, axis in enumerate(self.kernel) if isinstance(axis, Smooth)]
+        return self._regression(polynomial_columns(continuous, 1))
 
     def refit(self, sample: Sample) -> SmoothCoefficients:
         return SmoothCoefficients(sample, self.layout, self.kernel, self.terms)
 
     def at(self, rows: Floats, outputs: Sequence[int]) -> LocalEstimates:
-        layout, local = self.layout, self.local
-        along = {axis: place for place, axis in enumerate(layout.smoothed) if axis in outputs}
-        if not {(place,) for place in along.values()} <= {term.monomial for term in self.terms}:
-            axes = [d for d, axis in enumerate(self.kernel) if isinstance(axis, Smooth)]
-            local = self._local(polynomial_columns(axes, 1))  # slopes in z are local linear
+        """Each output is a linear combination of the local coefficients, given by a selector."""
+        layout = self.layout
+        z_axis_of = {axis: place for place, axis in enumerate(layout.smoothed) if axis in outputs}
+        local = self._regression_with_slopes(z_axis_of.values())
 
         def selector(constant: float, x: Floats, monomial: tuple[int, ...] = ()) -> Floats:
+            """What reads (constant, x)′β(z) off the solution, or its term in a monomial of z."""
             covariates = np.column_stack([np.full(len(x), constant), x @ self.transform])
             return local.design.selector(monomial, covariates)
 
-        x, intercept = layout.matrix(rows) - self.centres, layout.axes + len(self.centres)
+        centred_x = layout.matrix(rows) - self.centres
+        intercept = layout.axes + len(self.centres)
         selectors = []
         for output in outputs:
-            if output in (MEAN, intercept):
-                selectors.append(selector(1, x if output == MEAN else 0 * x - self.centres))
-                continue
-            selectors.append(selector(0, layout.slopes(rows, output)))
-            if output in along:
-                selectors[-1] += selector(1, x, (along[output],)) / self.kernel[along[output]].unit
+            if output == MEAN:
+                selectors.append(selector(1, centred_x))
+            elif output == intercept:  # the fit at x = 0
+                selectors.append(selector(1, np.zeros_like(centred_x) - self.centres))
+            else:  # by the product rule, the slope of ξ′β(z) is (∂ξ)′β + ξ′(∂β)
+                slope = selector(0, layout.slopes(rows, output))
+                if output in z_axis_of:
+                    axis = z_axis_of[output]
+                    slope += selector(1, centred_x, (axis,)) / self.kernel[axis].unit
+                selectors.append(slope)
+
+        # The sample's own array is recognised by identity, which saves indexing its rows again.
         z = self.inner.x.rows if rows is self.sample.x.rows else rows[:, layout.smoothed]
         sums = Sums(self.inner.at(z), self.kernel, local._values, local.design.terms)
-        found = local.design.solve(sums.values, np.stack(selectors, axis=1))
-        values = found.estimates + local._centred[1] * np.isin(outputs, (MEAN, intercept))
+        solution = local.design.solve(sums.values, np.stack(selectors, axis=1))
+        # The response was centred, which shifts the fit and the intercept but no slope.
+        _, response_centre = local._centred
+        values = solution.estimates + response_centre * np.isin(outputs, (MEAN, intercept))
+        at_target = selector(1, centred_x)
         return _Estimates(
-            values, found.duals, found.status, sums, local.design, local, selector(1, x)
+            values, solution.duals, solution.status, sums, local.design, local, at_target
         )
