@@ -1,10 +1,15 @@
-"""The criteria of Ichimura and of Klein and Spady, and the search over direction and bandwidth."""
+"""The criteria of Ichimura and of Klein and Spady, and the search over direction and bandwidth.
+
+The search works on uncorrelated columns z of variance 1. A point in it is (h, θ): the bandwidth,
+then the direction of the index z′θ. `IndexSearch.read` turns a point into the model's β and h.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,33 +29,70 @@ from npreg.smoothing.standardise import standardise, winsorised
 Loss = Callable[[Floats, Floats], tuple[Floats, Floats]]
 """From responses and predictions to each row's loss and its derivative in the prediction."""
 
-Found = tuple[float, Optimum]
-
-_CLIP = 2.0**-26  # np's
-_TERMS = Terms({(): 2, (0,): 2})
-_SCAN_ROWS = 600
+_PROBABILITY_CLIP = 2.0**-26  # np's distance from 0 and 1, which keeps the log-likelihood finite
 _PRECISION = 2.0**-22  # of an sd: far above what rounding changes, and far below any error
+_RATE = 5  # the best bandwidth for one variable shrinks as n^(−1/5)
+
+# The kernel sums of w and w·y, and then the same with K′ in place of K.
+_TERMS = Terms({(): 2, (0,): 2})
+_WEIGHT, _RESPONSE, _WEIGHT_SLOPE, _RESPONSE_SLOPE = range(4)
+
+# Rough costs per row on one core, by which work is judged worth sharing or too large.
+_SECONDS_PER_PASS = 1e-6
+_SECONDS_PER_DESCENT = 2e-5
+
+# The rest are judgements, which trade the search's time against its chance of the best optimum.
+_DIRECTION_STEP = 0.15  # a large move in one component of a unit direction: about 9 degrees
+_DIRECTION_LIMIT = 100.0  # of a component; never near, since the length of θ does not matter
+_START_BANDWIDTH = 0.7  # times n^(−1/5), in sds of the index
+_RANDOM_DIRECTIONS_PER_COLUMN = 4
+_MOST_RANDOM_DIRECTIONS = 40
+# A large sample is explored on a subsample, if that saves enough to pay for a second stage.
+_SCAN_ROWS = 600
+_LEAST_ROWS_TO_SUBSAMPLE = 1.5 * _SCAN_ROWS
+_SCAN_ONE_ROW_IN = 20  # if that gives more than `_SCAN_ROWS`
+_FULL_SAMPLE_BANDWIDTHS = (0.25, 0.5, 1, 2)  # times n^(−1/5), tried along the subsample's direction
+# Small samples have many local optima, and restarts there are cheap.
+_STARTS = 3
+_SMALL_SAMPLE_STARTS = 5
+# A hop restarts near the best optimum so far. Its sizes are drawn evenly on a log scale.
+_HOP_ROW_BUDGET = 1500  # rounds of hops × rows
+_MOST_HOP_ROUNDS = 8
+_HOP_LOG2_DISTANCES = (-1, 1.5)  # times 1/√n, the order of the direction's sampling error
+_HOP_LOG2_BANDWIDTHS = (-3, 0)  # times n^(−1/5)
+
+_INTERPOLATING_ROWS = 2  # an h under this many times 1/n holds about one row in its window
+_SAME_OPTIMUM = 0.01  # a likelihood-ratio statistic so small is only where two descents stopped
+_CLEARLY_WIDER = 1.5  # times the optimum's h; anything nearer would smooth much as it does
 
 
 def squared_error(y: Floats, fitted: Floats) -> tuple[Floats, Floats]:
+    """Ichimura's loss at each row, and its derivative in the fit."""
     return (y - fitted) ** 2, 2 * (fitted - y)
 
 
 def log_loss(y: Floats, fitted: Floats) -> tuple[Floats, Floats]:
-    chance = np.clip(fitted, _CLIP, 1 - _CLIP)
-    of_outcome = np.where(y == 1, chance, 1 - chance)
-    return -np.log(of_outcome), (chance == fitted) * (1 - 2 * y) / of_outcome
+    """Klein and Spady's loss at each row, and its derivative in the fit: 0 where it is clipped."""
+    probability = np.clip(fitted, _PROBABILITY_CLIP, 1 - _PROBABILITY_CLIP)
+    likelihood = np.where(y == 1, probability, 1 - probability)
+    unclipped = probability == fitted
+    return -np.log(likelihood), unclipped * (1 - 2 * y) / likelihood
 
 
 LOSSES: dict[str, Loss] = {"ichimura": squared_error, "kleinspady": log_loss}
 
 
-def gain(loss: Loss, rows: int, before: float, after: float) -> float:
-    """A fall in the criterion, on the scale of a likelihood-ratio statistic."""
-    return rows * (before - after) / (0.5 if loss is log_loss else before + 1e-300)
+def likelihood_ratio(loss: Loss, rows: int, before: float, after: float) -> float:
+    """A fall in the mean loss, on the scale of a likelihood-ratio statistic."""
+    total_fall = rows * (before - after)
+    if loss is log_loss:
+        return 2 * total_fall
+    error_variance = before + 1e-300
+    return total_fall / error_variance
 
 
 def with_index(sample: Sample, index: Floats) -> Sample:
+    """The sample with the index as its one smoothed variable."""
     return replace(sample, x=Points(index[:, None], [True]))
 
 
@@ -60,35 +102,40 @@ def held_out_loss(sample: Sample, index: Floats, profile: Profile, loss: Loss) -
     centre = weights @ y / len(y)
     values = np.column_stack([weights, weights * (y - centre)])
     # Either way the offset is K′/K, but the Gaussian's is quicker as a plain offset.
-    axis = Smooth(profile, 1.0, score=profile.compact or len(profile.coefficients) > 1)
+    gaussian = not profile.compact and len(profile.coefficients) <= 1
+    axis = Smooth(profile, 1.0, score=not gaussian)
     sums = Sums(with_index(sample, index).held_out, [axis], values, _TERMS)
-    empty = sums.values[:, 0] == 0
-    mass = np.where(empty, np.inf, sums.values[:, 0])
-    fitted = sums.values[:, 1] / mass
-    if empty.any():
-        fitted[empty] = (sample.held_out_total(values[:, 1]) / sample.held_out_weight)[empty]
-    losses, slopes = loss(y, centre + fitted)
+    empty = sums.values[:, _WEIGHT] == 0
+    denominator = np.where(empty, np.inf, sums.values[:, _WEIGHT])
+    fitted = sums.values[:, _RESPONSE] / denominator
+    if empty.any():  # a row with no neighbour is predicted by the mean of the others
+        others_mean = sample.held_out_total(values[:, _RESPONSE]) / sample.held_out_weight
+        fitted[empty] = others_mean[empty]
+    losses, loss_slopes = loss(y, centre + fitted)
 
     def gradient() -> Floats:
-        adjoint = np.zeros((len(y), 4))
-        adjoint[:, 3] = weights * slopes / (len(y) * mass)
-        adjoint[:, 2] = -adjoint[:, 3] * fitted
+        # The quotient rule gives the loss's derivative in each row's numerator and denominator.
+        adjoint = np.zeros((len(y), _TERMS.size))
+        adjoint[:, _RESPONSE_SLOPE] = weights * loss_slopes / (len(y) * denominator)
+        adjoint[:, _WEIGHT_SLOPE] = -adjoint[:, _RESPONSE_SLOPE] * fitted
+        # A row's index moves its own fit, and with the opposite sign its weight in the others'.
         as_target = np.einsum("it,it->i", adjoint, sums.values)
-        return as_target - np.einsum("jc,jc->j", sums.transposed(adjoint), values)
+        as_source = np.einsum("jc,jc->j", sums.transposed(adjoint), values)
+        return as_target - as_source
 
     return float(weights @ losses) / len(y), gradient
 
 
 @dataclass
 class _Component:
-    """One component of a direction of length about 1."""
+    """One component of a direction of length about 1, as a `Parameter` of the search."""
 
     step: float
     differentiable: bool
     kinked: bool = False
 
     def limits(self) -> tuple[float, float]:
-        return -100.0, 100.0
+        return -_DIRECTION_LIMIT, _DIRECTION_LIMIT
 
     def start(self, scale: float) -> float:
         return 1.0
@@ -107,7 +154,8 @@ class BandwidthCriterion(Criterion):
 
     def __init__(self, sample: Sample, dimensions: Sequence[Continuous], loss: Loss) -> None:
         super().__init__(sample, dimensions)
-        self.profile, self.row_loss = dimensions[0].profile, loss
+        self.profile = dimensions[0].profile
+        self.row_loss = loss
 
     def __call__(self, values: Floats) -> Evaluation:
         index = self.sample.x.rows[:, 0]
@@ -119,7 +167,8 @@ class BandwidthCriterion(Criterion):
 class JointCriterion(BandwidthCriterion):
     """The loss by h and θ, on uncorrelated columns z of variance 1.
 
-    The index is z′θ/|θ|, so that h keeps its meaning as θ turns; or z′θ/(`anchor`′θ).
+    The index is z′θ/|θ|, so that h keeps its meaning as θ turns. A bandwidth that the caller
+    gave refers to the index with β₁ = 1, which is z′θ/(`anchor`′θ).
     """
 
     def __init__(
@@ -130,26 +179,57 @@ class JointCriterion(BandwidthCriterion):
 
     @property
     def parameters(self) -> Sequence[Parameter]:
-        component = _Component(0.15, self.dimensions[0].differentiable)
-        return [*self.dimensions, *[component] * self.sample.x.rows.shape[1]]
+        component = _Component(_DIRECTION_STEP, self.dimensions[0].differentiable)
+        components = [component] * self.sample.x.rows.shape[1]
+        return [*self.dimensions, *components]
 
     def seconds(self, values: Floats) -> float:
-        return 1e-6 * len(self.sample)
+        return _SECONDS_PER_PASS * len(self.sample)
 
     def __call__(self, values: Floats) -> Evaluation:
-        z, bandwidth, direction = self.sample.x.rows, values[0], values[1:]
+        z = self.sample.x.rows
+        bandwidth, direction = values[0], values[1:]
+        # Either divisor of the index is normal′θ, and has `normal` as its gradient in θ.
         normal = direction / np.linalg.norm(direction) if self.anchor is None else self.anchor
-        if not (length := normal @ direction):
-            return np.nan, values.copy
+        length = normal @ direction
+        if length == 0:
+            return np.nan, values.copy  # an invalid point, whose gradient means nothing
         index = z @ (direction / (length * bandwidth))
-        value, by_row = held_out_loss(self.sample, index, self.profile, self.row_loss)
+        value, index_gradient = held_out_loss(self.sample, index, self.profile, self.row_loss)
 
         def gradient() -> Floats:
-            slopes = by_row()
-            widening = -index @ slopes
-            return np.append(widening, (slopes @ z / bandwidth + widening * normal) / length)
+            by_index = index_gradient()
+            by_log_bandwidth = -index @ by_index
+            by_direction = (by_index @ z / bandwidth + by_log_bandwidth * normal) / length
+            return np.append(by_log_bandwidth, by_direction)
 
         return value, gradient
+
+
+class Descent(NamedTuple):
+    """Where one descent ended, and the criterion there."""
+
+    loss: float
+    optimum: Optimum
+
+    @property
+    def point(self) -> Floats:
+        return self.optimum.values
+
+    @property
+    def bandwidth(self) -> float:
+        return self.point[0]
+
+
+class IndexOptimum(NamedTuple):
+    """The optimum that a search keeps, and whether it passed over a lower one as noise."""
+
+    optimum: Optimum
+    passed_over: bool
+
+
+def _lowest(*descents: Descent) -> Descent:
+    return min(descents, key=lambda descent: descent.loss)
 
 
 class IndexSearch:
@@ -165,146 +245,188 @@ class IndexSearch:
         loss: Loss,
         bandwidth: float | None,
     ) -> None:
+        self.loss = loss
+        self.bandwidth = bandwidth
         # A far value would set its column's scale, and leave the search blind to all the others.
         z, centres, transform = standardise(winsorised(sample.x.rows), sample.weights)
-        tame = replace(sample, y=winsorised(sample.y))
-        axes = _principal_axes(z, tame)
-        self.to_beta, self.bandwidth = transform @ axes, bandwidth
+        winsorised_response = replace(sample, y=winsorised(sample.y))
+        axes = _principal_axes(z, winsorised_response)
+        self.to_beta = transform @ axes  # β is proportional to this matrix times θ
         rotated = (sample.x.rows - centres) @ self.to_beta
         self.sample = replace(sample, x=Points(rotated, sample.x.continuous))
-        self.slopes = _least_squares(z @ axes, tame)[0]
-        self.dimension, self.loss = dimension(np.sort(_rounded(z @ axes[:, 0]))), loss
+        self.least_squares_direction, _ = _least_squares(z @ axes, winsorised_response)
+        # Every index has variance 1, so any one of them can set the scale and limits of h.
+        self.dimension = dimension(np.sort(_rounded(z @ axes[:, 0])))
         anchor = None if bandwidth is None else self.to_beta[0]
         self.factory = partial(
             JointCriterion, dimensions=[self.dimension], loss=loss, anchor=anchor
         )
 
     def point(self, beta: Floats, bandwidth: float) -> Floats:
+        """The search's point (h, θ) for the model's β and h."""
         direction = np.linalg.solve(self.to_beta, beta)
         length = np.linalg.norm(direction)
         return np.append(self.bandwidth or bandwidth / length, direction / length)
 
     def read(self, point: Floats) -> tuple[Floats, float]:
-        """β and h."""
-        beta = self.to_beta @ point[1:] / np.linalg.norm(point[1:])
-        return beta / beta[0], self.bandwidth or float(point[0] / abs(beta[0]))
+        """The model's β and h at a point of the search."""
+        bandwidth, direction = point[0], point[1:]
+        beta = self.to_beta @ direction / np.linalg.norm(direction)
+        return beta / beta[0], self.bandwidth or float(bandwidth / abs(beta[0]))
 
-    def descend(self, sample: Sample, start: Floats) -> Found:
-        low, high = self.dimension.limits()
-        low = max(low, sample.least_widths.get(0, 0.0) / self.dimension.kernel_sd)
-        limits = {0: (self.bandwidth or low, self.bandwidth or high)}
-        found = search(self.factory, sample, rate=5, nmulti=1, seed=0, limits=limits, start=start)
-        return self.factory(sample)(found.values)[0], found
+    def descend(self, sample: Sample, start: Floats) -> Descent:
+        """The local optimum that gradients lead to from `start`."""
+        if self.bandwidth:
+            low = high = self.bandwidth
+        else:
+            low, high = self.dimension.limits()
+            low = max(low, sample.least_widths.get(0, 0.0) / self.dimension.kernel_sd)
+        optimum = search(
+            self.factory, sample, rate=_RATE, nmulti=1, seed=0, limits={0: (low, high)}, start=start
+        )
+        loss, _ = self.factory(sample)(optimum.values)
+        return Descent(loss, optimum)
 
-    def run(self, sample: Sample, nmulti: int | None, seed: int) -> tuple[Optimum, bool]:
-        """The optimum, and whether a slightly lower one was passed over as noise.
+    def run(self, sample: Sample, nmulti: int | None, seed: int) -> IndexOptimum:
+        """The whole search: rough descents from several starts, then a precise one on all rows.
 
-        The first descent starts from the best direction at the reference bandwidth. Restarts
-        find optima that fit noise, with a tiny h or a dummy's groups moved apart; unless
-        `nmulti` asks for them, they must beat the first by more than chance would.
+        The first descent starts from least squares. Restarts find optima that fit noise, with a
+        tiny h or a dummy's groups moved apart. So unless `nmulti` asks for the lowest, one is
+        preferred only if it wins by more than chance would.
         """
         rng = np.random.default_rng(seed)
-        few = whole = _canonical(sample)
-        if len(sample) > 1.5 * _SCAN_ROWS:
-            few = whole.take(rng.permutation(len(sample))[: max(_SCAN_ROWS, len(sample) // 20)])
-        starts = [self._start(few, direction) for direction in self._directions(rng)]
+        full = scanned = _canonical(sample)
+        if len(sample) > _LEAST_ROWS_TO_SUBSAMPLE:
+            size = max(_SCAN_ROWS, len(sample) // _SCAN_ONE_ROW_IN)
+            scanned = full.take(rng.permutation(len(sample))[:size])
+        first_start, *restarts = (
+            self.start(scanned, direction) for direction in self._starting_directions(rng)
+        )
+        count = nmulti or (_STARTS if len(sample) > _SCAN_ROWS else _SMALL_SAMPLE_STARTS)
+
         with parallel.working(rough=True):
-            criterion = self.factory(few)
-            starts[1:] = sorted(starts[1:], key=lambda start: criterion(start)[0])
-            first = best = self._best(few, starts[:1])
-            # Small samples have many local optima, and restarts there are cheap.
-            count = nmulti or (3 if len(sample) > _SCAN_ROWS else 5)
-            for start in starts[1:count]:
-                other = self._best(few, [start])
-                first = other if self._beats(len(few), other, first) else first
-                best = min(best, other, key=lambda each: each[0])
-            for _ in range(min(1500 // len(sample), 8) if count > 1 else 0):
-                hops = [self._hop(best[1].values, rng) for _ in range(count)]
-                best = min(best, self._best(few, hops), key=lambda each: each[0])
-        fall = gain(self.loss, len(few), first[0], best[0])
-        kept = (best if nmulti or self._beats(len(few), best, first) else first)[1].values
-        if few is whole:
-            return self.descend(whole, kept)[1], fall > 0.01 and kept is not best[1].values
-        criterion = self.factory(whole)
-        candidates = [self._start(whole, kept[1:], factor) for factor in (0.25, 0.5, 1, 2)]
-        candidates.append(self._start(whole, starts[0][1:]))
-        return self.descend(whole, min(candidates, key=lambda at: criterion(at)[0]))[1], False
+            restarts = self._ranked(scanned, restarts)[: count - 1]
+            incumbent = lowest = self._best_descent(scanned, [first_start])
+            for start in restarts:
+                challenger = self._best_descent(scanned, [start])
+                if self._beats(len(scanned), challenger, incumbent):
+                    incumbent = challenger
+                lowest = _lowest(lowest, challenger)
+            if count > 1:
+                for _ in range(min(_HOP_ROW_BUDGET // len(sample), _MOST_HOP_ROUNDS)):
+                    hops = [self._hop(lowest.point, rng) for _ in range(count)]
+                    lowest = _lowest(lowest, self._best_descent(scanned, hops))
+        kept = lowest if nmulti or self._beats(len(scanned), lowest, incumbent) else incumbent
 
-    def _beats(self, rows: int, other: Found, first: Found) -> bool:
+        if scanned is full:
+            forgone = likelihood_ratio(self.loss, len(full), kept.loss, lowest.loss)
+            return IndexOptimum(self.descend(full, kept.point).optimum, forgone > _SAME_OPTIMUM)
+        # A subsample's direction carries over to all rows, but its bandwidth does not.
+        starts = [self.start(full, kept.point[1:], factor) for factor in _FULL_SAMPLE_BANDWIDTHS]
+        starts.append(self.start(full, first_start[1:]))
+        criterion = self.factory(full)
+        start = min(starts, key=lambda point: criterion(point)[0])
+        return IndexOptimum(self.descend(full, start).optimum, passed_over=False)
+
+    def _ranked(self, sample: Sample, points: list[Floats]) -> list[Floats]:
+        """The points in order of their loss, lowest first."""
+        criterion = self.factory(sample)
+        return sorted(points, key=lambda point: criterion(point)[0])
+
+    def _beats(self, rows: int, challenger: Descent, incumbent: Descent) -> bool:
+        """Whether another optimum is enough lower to replace the one in hand."""
+        challenger_interpolates = challenger.bandwidth * rows < _INTERPOLATING_ROWS
+        incumbent_interpolates = incumbent.bandwidth * rows < _INTERPOLATING_ROWS
         # Outcomes can fall into runs by chance, which a window of one row then predicts.
-        memorises, memorised = (each[1].values[0] * rows < 2 for each in (other, first))
-        if memorises and self.loss is log_loss:
+        if challenger_interpolates and self.loss is log_loss:
             return False
-        needed = 0 if memorised and not memorises else CHANCE
-        return gain(self.loss, rows, first[0], other[0]) > needed
+        needed = 0 if incumbent_interpolates and not challenger_interpolates else CHANCE
+        return likelihood_ratio(self.loss, rows, incumbent.loss, challenger.loss) > needed
 
-    def _best(self, sample: Sample, starts: list[Floats]) -> Found:
+    def _best_descent(self, sample: Sample, starts: list[Floats]) -> Descent:
         tasks = [partial(self.descend, sample, start) for start in starts]
-        found = parallel.run(tasks, 2e-5 * len(sample) * len(tasks), "Restarts")
-        return min(found, key=lambda each: each[0])
+        seconds = _SECONDS_PER_DESCENT * len(sample) * len(tasks)
+        return _lowest(*parallel.run(tasks, seconds, "Restarts"))
 
-    def _start(self, sample: Sample, direction: Floats, factor: float = 0.7) -> Floats:
-        reference = factor * len(sample) ** -0.2 / self.dimension.kernel_sd
+    def start(self, sample: Sample, direction: Floats, factor: float = _START_BANDWIDTH) -> Floats:
+        """The point along a direction, with the given h or else `factor`·n^(−1/5)."""
+        reference = factor * len(sample) ** (-1 / _RATE) / self.dimension.kernel_sd
         return np.append(self.bandwidth or reference, direction / np.linalg.norm(direction))
 
     def _hop(self, point: Floats, rng: np.random.Generator) -> Floats:
+        """A random start whose direction is near that of `point`."""
         direction = point[1:] / np.linalg.norm(point[1:])
-        spread = 2 ** rng.uniform(-1, 1.5) / np.sqrt(len(self.sample))
-        moved = direction + spread * rng.standard_normal(len(direction))
-        return self._start(self.sample, moved, 2 ** rng.uniform(-3, 0))
+        distance = 2 ** rng.uniform(*_HOP_LOG2_DISTANCES) / np.sqrt(len(self.sample))
+        moved = direction + distance * rng.standard_normal(len(direction))
+        return self.start(self.sample, moved, 2 ** rng.uniform(*_HOP_LOG2_BANDWIDTHS))
 
-    def _directions(self, rng: np.random.Generator) -> list[Floats]:
-        """Least squares first; then the first column, the most curved axes, and any."""
-        slopes = _rounded(self.slopes / (np.linalg.norm(self.slopes) or 1.0))
-        random = rng.standard_normal((min(4 * len(slopes), 40), len(slopes)))
-        axes = np.eye(len(slopes))
-        alone = np.linalg.solve(self.to_beta, axes[0])
-        alone = _rounded(alone / np.linalg.norm(alone))
-        return [each for each in (slopes, alone, *axes[:2], *random) if each.any()]
+    def _starting_directions(self, rng: np.random.Generator) -> list[Floats]:
+        """Least squares; the first column alone; the two most curved axes; then random ones.
+
+        The curved axes reveal a symmetric link, for which least squares finds no slope.
+        """
+        slopes = self.least_squares_direction
+        columns = len(slopes)
+        least_squares = _rounded(slopes / (np.linalg.norm(slopes) or 1.0))
+        axes = np.eye(columns)
+        first_column = np.linalg.solve(self.to_beta, axes[0])
+        first_column = _rounded(first_column / np.linalg.norm(first_column))
+        count = min(_RANDOM_DIRECTIONS_PER_COLUMN * columns, _MOST_RANDOM_DIRECTIONS)
+        random = rng.standard_normal((count, columns))
+        directions = [least_squares, first_column, *axes[:2], *random]
+        return [direction for direction in directions if direction.any()]
 
 
 class IndexTuning:
-    """An index search as the hold-out guard sees it: on the model matrix, whatever its groups."""
+    """An index search as the hold-out guard's `Tuning`.
+
+    The guard groups rows by the columns of the model matrix, and hands back samples of those.
+    """
 
     def __init__(self, index: IndexSearch, nmulti: int | None, seed: int) -> None:
-        self.index, self.nmulti, self.seed = index, nmulti, seed
+        self.index = index
+        self.nmulti = nmulti
+        self.seed = seed
 
     def _rotated(self, sample: Sample) -> Sample:
-        """With the search's own columns. Its h is in sds of the index, as are floors under it."""
+        """The sample with the search's columns, and with its least width in sds, as h is."""
         floors = [width / sample.x.rows[:, k].std() for k, width in sample.least_widths.items()]
         return replace(sample, x=self.index.sample.x, least_widths={0: max(floors, default=0.0)})
 
-    def search(self, sample: Sample) -> tuple[Optimum, bool]:
+    def search(self, sample: Sample) -> IndexOptimum:
         return self.index.run(self._rotated(sample), self.nmulti, self.seed)
 
-    def loss(self, sample: Sample, optimum: tuple[Optimum, bool]) -> tuple[float, float]:
-        return self.index.factory(self._rotated(sample)).loss(optimum[0].values)
+    def loss(self, sample: Sample, tuned: IndexOptimum) -> tuple[float, float]:
+        return self.index.factory(self._rotated(sample)).loss(tuned.optimum.values)
 
-    def smoother(
-        self, optimum: tuple[Optimum, bool], axes: Sequence[int]
-    ) -> list[tuple[Optimum, bool]]:
-        """The reference bandwidth, along this direction and along that of least squares."""
-        index, point = self.index, optimum[0].values
-        directions = point[1:], index.slopes
-        starts = [index._start(index.sample, each) for each in directions if each.any()]
-        return [(Optimum(start, True), False) for start in starts if start[0] > 1.5 * point[0]]
+    def smoother(self, tuned: IndexOptimum, axes: Sequence[int]) -> list[IndexOptimum]:
+        """The reference bandwidth, if it is clearly wider, along this direction and along OLS's."""
+        point = tuned.optimum.values
+        choices = []
+        for direction in (point[1:], self.index.least_squares_direction):
+            if direction.any():
+                start = self.index.start(self.index.sample, direction)
+                if start[0] > _CLEARLY_WIDER * point[0]:
+                    choices.append(IndexOptimum(Optimum(start, True), passed_over=False))
+        return choices
 
-    def width(self, optimum: tuple[Optimum, bool], axis: int) -> float:
-        beta, bandwidth = self.index.read(optimum[0].values)
+    def width(self, tuned: IndexOptimum, axis: int) -> float:
+        """The kernel's standard deviation, in the units of one column of the model matrix."""
+        beta, bandwidth = self.index.read(tuned.optimum.values)
         return bandwidth * self.index.dimension.kernel_sd / max(abs(float(beta[axis])), 1e-300)
 
 
 def _canonical(sample: Sample) -> Sample:
-    """The sample in an order, and to a precision, that its own order and units cannot change.
+    """The sample standardised, rounded and sorted, so that its units and order cannot matter.
 
     Among many local optima, a difference in the last digit is enough to reach another one.
     """
     y = sample.y
     if not np.isin(y, (0, 1)).all():
-        tame = winsorised(y)
-        y = _rounded((y - tame.mean()) / tame.std())
-    x, weights = _rounded(sample.x.rows), _rounded(sample.weights / sample.weights.max())
-    weights = np.maximum(weights, _PRECISION)
+        winsorised_y = winsorised(y)
+        y = _rounded((y - winsorised_y.mean()) / winsorised_y.std())
+    x = _rounded(sample.x.rows)
+    weights = np.maximum(_rounded(sample.weights / sample.weights.max()), _PRECISION)
     rounded = replace(sample, x=Points(x, sample.x.continuous), y=y, weights=weights)
     ordered = rounded.take(np.lexsort((weights, *x.T, y[:, 0])))
     floors = {k: float(_rounded(np.array(width))) for k, width in sample.least_widths.items()}
