@@ -22,11 +22,21 @@ from npreg.sampling.sample import Sample
 from npreg.smoothing.smoother import MEAN, same_cluster
 
 _POOLING = 1e-10  # of all rows' equations, so that a cell too small for the basis has a solution
-_ONE_CELL = LevelWeights(np.ones((1, 1)), np.zeros((1, 1)))
+_DIAGONAL_RIDGE = 1e-14  # relative; just enough to invert the matrix of a collinear resample
+# Below these a coefficient would rest on rounding error, and the basis counts as unidentified.
+_LEAST_COLUMN_SIZE = 1e-7  # the root mean square of a basis function over the rows
+_LEAST_EIGENVALUE = 1e-8  # of the cross-products, scaled to a diagonal of 1
+_BLOCK_NUMBERS = 2**24  # held at once for a block of targets
+_OVERHEAD_NUMBERS = 32  # held for each target, beside its row of the basis
+_ONE_CELL = LevelWeights(np.ones((1, 1)), np.zeros((1, 1)))  # the kernel if there is no factor
 
 
 class Rows(NamedTuple):
-    """A sparse model matrix, with the same number of entries in each row."""
+    """A sparse model matrix: the `values` of each row b, and the `columns` in which they lie.
+
+    Every row has the same number of entries. In the methods, `size` is the number of columns,
+    `cells` labels each row's cell, and `count` is the number of cells.
+    """
 
     columns: Ints
     values: Floats
@@ -37,13 +47,22 @@ class Rows(NamedTuple):
         return flat.astype(float, copy=False).reshape(-1, size)
 
     def times(self, cells: Ints, matrices: Floats) -> Floats:
-        """Each row times its cell's matrix."""
+        """b′·M for each row, with its cell's M."""
         from scipy.sparse import csr_array
 
-        (count, size, _), (rows, width) = matrices.shape, self.columns.shape
-        entries = self.values.ravel(), (self.columns + size * cells[:, None]).ravel()
-        sparse = csr_array((*entries, width * np.arange(rows + 1)), shape=(rows, count * size))
-        return sparse @ matrices.reshape(count * size, -1)
+        # With the matrices stacked, and each row shifted to its cell's place, it is one product.
+        count, size, _ = matrices.shape
+        rows, width = self.columns.shape
+        places = (self.columns + size * cells[:, None]).ravel()
+        row_starts = width * np.arange(rows + 1)
+        shifted = csr_array((self.values.ravel(), places, row_starts), shape=(rows, count * size))
+        return shifted @ matrices.reshape(count * size, -1)
+
+    def totals(self, cells: Ints, count: int, size: int, shares: Floats) -> Floats:
+        """Σ share·b in each cell."""
+        places = (self.columns + size * cells[:, None]).ravel()
+        flat = np.bincount(places, (self.values * shares[:, None]).ravel(), count * size)
+        return flat.astype(float, copy=False).reshape(count, size)
 
     def products(self, cells: Ints, count: int, size: int, shares: Floats) -> Floats:
         """Σ share·b·b′ in each cell."""
@@ -90,10 +109,11 @@ class Spline:
         return self.degree + len(self.breaks) - 1
 
     def rows(self, x: Floats, slope: bool = False) -> Rows:
+        """The B-splines that are not 0 at each value of x, or their derivatives."""
         from scipy.interpolate import BSpline
 
         degree, breaks = self.degree, self.breaks
-        knots = np.array(breaks[:1] * degree + breaks + breaks[-1:] * degree)
+        knots = np.pad(breaks, degree, mode="edge")  # B-splines repeat each end knot
         matrix = BSpline.design_matrix(x, knots, degree, extrapolate=True)
         columns = matrix.indices.reshape(len(x), -1).astype(np.int64)
         if not slope:
@@ -122,25 +142,38 @@ class Basis:
         return self.assemble(x, parts, output)
 
     def assemble(self, x: Floats, parts: Sequence[Rows], output: int = MEAN) -> Rows:
-        """The basis from the rows of each spline."""
-        count, size = len(x), 1
+        """The basis, or its slope along the axis `output`, from the rows of each spline.
+
+        It starts with the tensor product, or with a constant if it is additive. The additive
+        terms follow: any other splines, and then each factor's dummies.
+        """
+        count = len(x)
         columns, values = np.zeros((count, 1), np.int64), np.ones((count, 1))
-        added = [(s.axis, s.size, part) for s, part in zip(self.splines, parts, strict=True)]
-        if self.tensor:
-            for _, width, part in added:
-                columns = (width * columns[:, :, None] + part.columns[:, None]).reshape(count, -1)
-                values = (values[:, :, None] * part.values[:, None]).reshape(count, -1)
-                size *= width
-            added = []
-        moves = output == MEAN or (self.tensor and any(s.axis == output for s in self.splines))
-        pieces = [(columns, values * moves)]
+        size = 1
+        additive = []
+        for spline, part in zip(self.splines, parts, strict=True):
+            if self.tensor:
+                columns = spline.size * columns[:, :, None] + part.columns[:, None]
+                values = values[:, :, None] * part.values[:, None]
+                columns, values = columns.reshape(count, -1), values.reshape(count, -1)
+                size *= spline.size
+            else:
+                additive.append((spline.axis, spline.size, part))
         for axis, levels in self.dummies:
-            added.append((axis, levels, Rows(x[:, [axis]].astype(np.int64), np.ones((count, 1)))))
-        for axis, width, part in added:  # each sums to 1, so it loses its first function
+            dummies = Rows(x[:, [axis]].astype(np.int64), np.ones((count, 1)))
+            additive.append((axis, levels, dummies))
+
+        in_tensor = self.tensor and any(spline.axis == output for spline in self.splines)
+        if output != MEAN and not in_tensor:  # the leading columns have no slope along this axis
+            values = np.zeros_like(values)
+        all_columns, all_values = [columns], [values]
+        for axis, width, part in additive:
+            # A term's functions sum to 1, so its first is dropped: the constant spans it.
             kept = (part.columns > 0) & (output in (MEAN, axis))
-            pieces.append((part.columns + (size - 1), np.where(kept, part.values, 0.0)))
+            all_columns.append(part.columns + (size - 1))
+            all_values.append(np.where(kept, part.values, 0.0))
             size += width - 1
-        return Rows(*(np.hstack(arrays) for arrays in zip(*pieces, strict=True)))
+        return Rows(np.hstack(all_columns), np.hstack(all_values))
 
 
 def factor_points(rows: Floats, factors: Sequence[int]) -> Points:
@@ -151,46 +184,56 @@ def factor_points(rows: Floats, factors: Sequence[int]) -> Points:
 
 def distinct_cells(points: Points) -> tuple[Points, Ints]:
     """The distinct rows, and each row's place among them."""
-    return points.take(np.unique(points.labels, return_index=True)[1]), points.labels
+    _, first_rows = np.unique(points.labels, return_index=True)
+    return points.take(first_rows), points.labels
 
 
 class CellEquations:
-    """Each cell's normal equations M·β = b, and their kernel sums at other cells."""
+    """Each cell's normal equations M·β = r, and their kernel sums at other cells.
+
+    A row of `values` holds one cell's total weight, then r, then M flattened. `pooled` is the
+    same for all rows together, over their number. The response is centred.
+    """
 
     def __init__(self, sample: Sample, rows: Rows, size: int, cells: Ints, count: int) -> None:
-        weights, self.size = sample.weights, size
+        weights = sample.weights
+        self.size = size
         self.centre = float(weights @ sample.y[:, 0]) / len(sample)
         self.response = sample.y[:, 0] - self.centre
+        self.cell_weights = np.bincount(cells, weights, count)
+        right_sides = rows.totals(cells, count, size, weights * self.response)
         matrices = rows.products(cells, count, size, weights)
-        places = (rows.columns + size * cells[:, None]).ravel()
-        weighted = rows.values * (weights * self.response)[:, None]
-        right = np.bincount(places, weighted.ravel(), count * size).reshape(count, size)
-        mass = np.bincount(cells, weights, count)
-        self.values = np.column_stack([mass, right, matrices.reshape(count, -1)])
+        self.values = np.column_stack([self.cell_weights, right_sides, matrices.reshape(count, -1)])
         self.pooled = self.values.sum(axis=0) / len(sample)
+
+    @property
+    def _pooled_matrix(self) -> Floats:
+        return self.pooled[1 + self.size :].reshape(self.size, self.size)
 
     @property
     def identified(self) -> bool:
         """Whether the rows of all cells together determine every coefficient."""
-        matrix = self.pooled[1 + self.size :].reshape(self.size, self.size)
+        matrix = self._pooled_matrix
         scale = np.sqrt(matrix.diagonal())
-        if scale.min() < 1e-7:
+        if scale.min() < _LEAST_COLUMN_SIZE:
             return False
-        return bool(np.linalg.eigvalsh(matrix / np.outer(scale, scale))[0] > 1e-8)
+        eigenvalues = np.linalg.eigvalsh(matrix / np.outer(scale, scale))
+        return bool(eigenvalues.min() > _LEAST_EIGENVALUE)
 
     def solve(self, pairs: Pairs, kernel: Kernel) -> tuple[Sums, Floats, Floats]:
-        """The sums, and each target's M⁻¹ and β. They are NaN if it has no weight."""
-        sums, size = Sums(pairs, kernel or [_ONE_CELL], self.values), self.size
-        mass = np.where(sums.values[:, :1] > 0, sums.values[:, :1], np.nan)
-        equations = np.nan_to_num(sums.values / mass) + _POOLING * self.pooled
+        """The kernel sums, and each target cell's M⁻¹ and β, which are NaN if it has no weight."""
+        size = self.size
+        sums = Sums(pairs, kernel or [_ONE_CELL], self.values)
+        total_weight = np.where(sums.values[:, :1] > 0, sums.values[:, :1], np.nan)
+        equations = np.nan_to_num(sums.values / total_weight) + _POOLING * self.pooled
         matrices = equations[:, 1 + size :].reshape(-1, size, size)
         # A resample may be collinear, or hold no row under a function: its coefficient is then 0.
-        matrices[:, range(size), range(size)] *= 1 + 1e-14
-        unused = np.flatnonzero(self.pooled[1 + size :: size + 1] == 0)
+        matrices[:, range(size), range(size)] *= 1 + _DIAGONAL_RIDGE
+        unused = np.flatnonzero(self._pooled_matrix.diagonal() == 0)
         matrices[:, unused, unused] = 1.0
-        inverses = np.linalg.inv(matrices) / mass[:, :, None]
-        right = equations[:, 1 : 1 + size] * mass
-        return sums, inverses, np.einsum("cpq,cq->cp", inverses, right)
+        inverses = np.linalg.inv(matrices) / total_weight[:, :, None]
+        right_sides = equations[:, 1 : 1 + size] * total_weight
+        return sums, inverses, np.einsum("cpq,cq->cp", inverses, right_sides)
 
 
 class SplineSmoother:
@@ -199,10 +242,13 @@ class SplineSmoother:
     def __init__(
         self, sample: Sample, basis: Basis, factors: Sequence[int], kernel: Kernel
     ) -> None:
-        self.sample, self.basis, self.factors, self.kernel = sample, basis, factors, kernel
+        self.sample = sample
+        self.basis = basis
+        self.factors = factors
+        self.kernel = kernel
         self.points = factor_points(sample.x.rows, factors)
         self.cells, self.labels = distinct_cells(self.points)
-        self.block_rows = 2**24 // (basis.size + 32)
+        self.block_rows = _BLOCK_NUMBERS // (basis.size + _OVERHEAD_NUMBERS)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return SplineSmoother, (self.sample, self.basis, self.factors, self.kernel)
@@ -223,40 +269,49 @@ class SplineSmoother:
 
 
 class SplineEstimates:
-    """l_ij = w_j·L_ij·e_i′M⁻¹b_j, where e_i is the basis or its slope at target i."""
+    """A spline's `LinearEstimates`: outputs at some targets, and their weights on the responses.
+
+    Target i gives response j the weight l_ij = w_j·L_ij·e_i′M⁻¹b_j. L is the kernel over the
+    factors, b_j is the basis at row j, and the selector e_i is the basis or its slope at i.
+    """
 
     def __init__(self, smoother: SplineSmoother, rows: Floats, outputs: Sequence[int]) -> None:
-        self.smoother, self.size = smoother, smoother.basis.size
+        self.smoother = smoother
+        self.size = smoother.basis.size
         self.points = factor_points(rows, smoother.factors)
         cells, self.labels = distinct_cells(self.points)
         equations = smoother.equations
-        self.sums, self.inverses, beta = equations.solve(
-            Pairs(smoother.cells, cells), smoother.kernel
-        )
+        pairs = Pairs(smoother.cells, cells)
+        self.sums, self.inverses, beta = equations.solve(pairs, smoother.kernel)
         self.selectors = [smoother.basis.rows(rows, output) for output in outputs]
         self.values = np.hstack(
-            [each.times(self.labels, beta[..., None]) for each in self.selectors]
+            [selector.times(self.labels, beta[..., None]) for selector in self.selectors]
         )
-        self.values += equations.centre * (np.array(outputs) == MEAN)
+        self.values[:, np.array(outputs) == MEAN] += equations.centre
         self.status = np.zeros(len(rows), np.int64)
 
+    def _duals(self, output: int) -> Floats:
+        """e_i′M⁻¹ at each target, for the output in this position; 0 where there is no fit."""
+        return np.nan_to_num(self.selectors[output].times(self.labels, self.inverses))
+
     def weights(self, output: int, sources: Ints) -> Floats:
-        smoother, size = self.smoother, self.size
-        duals = np.nan_to_num(self.selectors[output].times(self.labels, self.inverses))
-        basis = Rows(smoother.rows.columns[sources], smoother.rows.values[sources]).dense(size)
+        smoother = self.smoother
+        duals = self._duals(output)
+        basis = Rows(smoother.rows.columns[sources], smoother.rows.values[sources]).dense(self.size)
         basis *= smoother.sample.weights[sources, None]
-        pairs, scale = Pairs(smoother.points.take(sources), self.points), self.sums.log_scale
-        return pair_weights(
-            pairs, self.sums.kernel, duals, basis, plain_terms(size), scale[self.labels]
-        )
+        pairs = Pairs(smoother.points.take(sources), self.points)
+        log_scale = self.sums.log_scale[self.labels]
+        terms = plain_terms(self.size)
+        return pair_weights(pairs, self.sums.kernel, duals, basis, terms, log_scale)
 
     def average(self, shares: Floats) -> Floats:
-        smoother, count = self.smoother, len(self.inverses)
-        totals = [
-            add_by_label(self.labels, dense * share[:, None], count)
-            for dense in (selector.dense(self.size) for selector in self.selectors)
-            for share in shares.T
-        ]
+        smoother = self.smoother
+        count = len(self.inverses)
+        # Targets in one cell share M⁻¹ and L, so their selectors are added up first.
+        totals = []
+        for selector in self.selectors:
+            dense = selector.dense(self.size)
+            totals += [add_by_label(self.labels, dense * s[:, None], count) for s in shares.T]
         duals = (np.nan_to_num(self.inverses) @ np.stack(totals, axis=2)).reshape(count, -1)
         by_cell = self.sums.transposed(duals, plain_terms(duals.shape[1]))
         weights = smoother.rows.times(smoother.labels, by_cell.reshape(-1, self.size, len(totals)))
@@ -264,27 +319,29 @@ class SplineEstimates:
         return weights.reshape(len(weights), len(self.selectors), -1)
 
     def squares(self, noise: Floats) -> Floats:
-        smoother, count, size = self.smoother, len(self.smoother.cells), self.size
+        """The sandwich e′M⁻¹·(Σ L²·w²·noise·b·b′)·M⁻¹e, as [target, output]."""
+        smoother, size = self.smoother, self.size
+        count = len(smoother.cells)
         weights = smoother.sample.weights
-        meat = smoother.rows.products(smoother.labels, count, size, weights**2 * noise)
-        values = np.column_stack([smoother.equations.values[:, 0], meat.reshape(count, -1)])
+        by_cell = smoother.rows.products(smoother.labels, count, size, weights**2 * noise)
+        values = np.column_stack([smoother.equations.cell_weights, by_cell.reshape(count, -1)])
         squared = Sums(self.sums.pairs, [axis.squared() for axis in self.sums.kernel], values)
         scale = np.exp(squared.log_scale - 2 * self.sums.log_scale)[:, None]
-        middle = (squared.values[:, 1:] * scale).reshape(-1, size, size)
-        sandwiches = self.inverses @ middle @ self.inverses
+        meat = (squared.values[:, 1:] * scale).reshape(-1, size, size)
+        sandwiches = self.inverses @ meat @ self.inverses
         forms = [selector.forms(self.labels, sandwiches) for selector in self.selectors]
         return np.maximum(np.column_stack(forms), 0.0)
 
     def gain(self) -> Floats:
         sums = self.sums
-        own = own_weight(sums.kernel, sums.pairs.targets.rows) * np.exp(-sums.log_scale)
-        return own[self.labels] * self.selectors[0].forms(self.labels, self.inverses)
+        kernel_weight = own_weight(sums.kernel, sums.pairs.targets.rows) * np.exp(-sums.log_scale)
+        return kernel_weight[self.labels] * self.selectors[0].forms(self.labels, self.inverses)
 
     def within_clusters(self, rows: Ints, column: Floats) -> Floats:
-        smoother, weights = self.smoother, self.smoother.sample.weights[rows]
+        sample = self.smoother.sample
+        weights = sample.weights[rows]
         basis = self.selectors[0].dense(self.size) * (weights * column)[:, None]
-        pairs = same_cluster(smoother.sample, rows, self.points)
-        own = Sums(pairs, [*self.sums.kernel, SAME_GROUP], np.column_stack([weights, basis]))
-        duals = np.nan_to_num(self.selectors[0].times(self.labels, self.inverses))
-        scale = np.exp(own.log_scale - self.sums.log_scale[self.labels])
-        return np.vecdot(duals, own.values[:, 1:]) * scale
+        pairs = same_cluster(sample, rows, self.points)
+        within = Sums(pairs, [*self.sums.kernel, SAME_GROUP], np.column_stack([weights, basis]))
+        scale = np.exp(within.log_scale - self.sums.log_scale[self.labels])
+        return np.vecdot(self._duals(0), within.values[:, 1:]) * scale
