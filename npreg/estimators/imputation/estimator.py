@@ -1,4 +1,8 @@
-"""The mean of an outcome after kernel ridge imputation, and its variance (Wang and Kim 2020)."""
+"""The mean of an outcome after kernel ridge imputation, and its variance (Wang and Kim 2020).
+
+With δ marking respondents, m the fit and ω the response weights, the imputed mean varies as the
+mean of η = m + δ·ω·(y − m) does. `prepare` finds ω, and `impute` finds m.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -22,9 +26,16 @@ from npreg.smoothing.ridge.fit import (
 )
 
 SPARE_RESPONDENTS = 3  # needed beyond the number of unpenalised terms
+_NEGLIGIBLE_WEIGHT = 1e-12  # of the respondents' total; less leaves only rounding error to balance
+# A run of nonrespondents is reported if random nonresponse would leave one so long this seldom,
+_FALSE_ALARM_RATE = 1e-5
+# and if it holds more than this share of them. A shorter run can hardly move the mean.
+_LEAST_RUN_SHARE = 0.02
 
 
 class Settings(NamedTuple):
+    """The options of `krr_impute`. `published` follows the paper literally."""
+
     published: bool = False
     kernel: RidgeKernel = RidgeKernel()
     penalty: str | float = "reml"
@@ -62,13 +73,18 @@ class Survey:
         return SamplingDesign(len(self.y), self.clusters)
 
     def degrees_of_freedom(self, domains: Ints | None = None) -> Floats:
-        """For the overall mean, then each domain's: one less than its units with a respondent."""
+        """The degrees of freedom of the overall mean, followed by those of each domain's.
+
+        A domain has one less than the number of its sampling units that hold a respondent.
+        """
         overall = np.inf if self.clusters is None else self.design.df
         if domains is None:
             return np.array([overall], float)
         count = domains.max() + 1
-        pairs = np.unique((self.design.unit_of_row * count + domains)[self.responded])
-        return np.r_[overall, np.bincount(pairs % count, minlength=count) - 1.0]
+        unit_and_domain = self.design.unit_of_row * count + domains
+        domain_of_pair = np.unique(unit_and_domain[self.responded]) % count
+        units = np.bincount(domain_of_pair, minlength=count)
+        return np.append(overall, units - 1.0)
 
     def mean(self, values: Floats, rows: Bools | None = None) -> tuple[float, float]:
         """A weighted mean over some rows, and its variance for units drawn with replacement."""
@@ -91,11 +107,12 @@ class Imputation:
     fitted: Floats
     omega: Floats  # 1 for nonrespondents
     errors: Floats  # the residuals that enter the variance; 0 for nonrespondents
-    unseen_variance: Floats  # what η lacks on rows that have no residual to show their error
+    unseen_variance: Floats  # missing from η where the fit interpolates, and leaves no residual
     linear_influence: Floats  # η for linear regression imputation
 
     @property
     def completed(self) -> Floats:
+        """The outcome where it was observed, and the fit where it was not."""
         return np.where(self.survey.responded, self.survey.y, self.fitted)
 
     @property
@@ -108,14 +125,18 @@ class Imputation:
         return self.survey.weights / self.survey.weights.sum()
 
     @property
-    def _unseen(self) -> Floats:
+    def _unseen_in_mean(self) -> Floats:
+        """What each row's `unseen_variance` adds to the variance of the overall mean."""
         return self._shares**2 * self.unseen_variance
 
     def estimators(self) -> dict[str, tuple[float, float]]:
         """Estimates of the mean, each with its variance."""
-        survey, completed, responded = self.survey, self.completed, self.survey.responded
+        survey = self.survey
+        completed = self.completed
+        responded = survey.responded
         mean, naive_variance = survey.mean(completed)
-        variance = survey.mean(self.influence)[1] + float(self._unseen.sum())
+        _, variance = survey.mean(self.influence)
+        variance += float(self._unseen_in_mean.sum())
         correction = float(self._shares @ ((self.omega - 1) * (completed - self.fitted)))
         weighted = np.average(completed, weights=self._shares * self.omega * responded)
         return {
@@ -129,29 +150,36 @@ class Imputation:
 
     def nonresponse_variance(self) -> float:
         """The variance that full response would remove: Σ w² ω(ω − 1) σ² over respondents."""
-        extra = (self.omega - 1) * self.errors
-        seen = self._shares**2 @ (extra * (self.completed - self.fitted + extra))
-        return float(seen + self._unseen.sum())
+        # η − m has two parts: the plain residual, and this. Their product estimates the term.
+        reweighted = (self.omega - 1) * self.errors
+        seen = self._shares**2 @ (reweighted * (self.completed - self.fitted + reweighted))
+        return float(seen + self._unseen_in_mean.sum())
 
     def domain_means(self, domains: Ints | None) -> tuple[Floats, Floats]:
         """The overall mean followed by each domain's, and their joint covariance."""
-        rows, groups = np.arange(len(self.fitted)), np.zeros(len(self.fitted), np.int64)
+        # Each row is listed once in group 0, for the overall mean, and again in its domain's.
+        rows = np.arange(len(self.fitted))
+        groups = np.zeros(len(self.fitted), np.int64)
         if domains is not None:
-            rows, groups = np.tile(rows, 2), np.concatenate([groups, domains + 1])
+            rows = np.tile(rows, 2)
+            groups = np.concatenate([groups, domains + 1])
         shares = self._shares[rows] / np.bincount(groups, self._shares[rows])[groups]
+        means = np.bincount(groups, shares * self.completed[rows]).astype(float)
+
         influence = self.influence[rows]
         deviations = influence - np.bincount(groups, shares * influence)[groups]
         design = self.survey.design
         seen = design.sparse_covariance(shares * deviations, rows, groups) * design.centring_factor
         # Errors that no residual shows are independent from row to row.
-        unseen_errors = shares * np.sqrt(self._unseen)[rows] / self._shares[rows]
+        unseen_errors = shares * np.sqrt(self._unseen_in_mean)[rows] / self._shares[rows]
         unseen = SamplingDesign(design.rows).sparse_covariance(unseen_errors, rows, groups)
-        return np.bincount(groups, shares * self.completed[rows]).astype(float), seen + unseen
+        return means, seen + unseen
 
 
 def predict(fit: RidgeFit, points: Floats, binary: bool) -> Floats:
     """The fit at some points. Least squares on a binary outcome is cut off at 0 and 1."""
-    return np.clip(fit.predict(points), 0, 1) if binary else fit.predict(points)
+    predictions = fit.predict(points)
+    return np.clip(predictions, 0, 1) if binary else predictions
 
 
 class Prepared(NamedTuple):
@@ -162,7 +190,7 @@ class Prepared(NamedTuple):
     sample: RidgeSample  # the respondents
     offset: float  # their mean outcome
     moments: Moments  # theirs, for the outcome less the offset
-    absent_totals: Floats  # the basis summed over nonrespondents
+    nonrespondent_totals: Floats  # the weighted sum of the basis over nonrespondents
     balance: Balance
 
 
@@ -185,72 +213,105 @@ def prepare(survey: Survey, settings: Settings) -> Prepared:
     sample = RidgeSample(points[responded], y[responded], weights[responded], clusters)
     offset = float(np.average(sample.y, weights=sample.weights))
     moments = basis.moments(sample.points, sample.weights, sample.y - offset)
-    absent = basis.moments(
-        points[~responded], weights[~responded], np.zeros(len(points))[~responded]
-    )
-    if absent.xx[0, 0] <= 1e-12 * moments.xx[0, 0]:  # nobody of any weight is missing
-        balanced = Balance(np.ones(len(y)), np.nan, np.nan, np.nan, 0.0)
+    missing = ~responded
+    no_outcome = np.zeros(missing.sum())
+    nonrespondents = basis.moments(points[missing], weights[missing], no_outcome)
+    if nonrespondents.total_weight <= _NEGLIGIBLE_WEIGHT * moments.total_weight:
+        balanced = Balance(np.ones(len(y)), kappa=np.nan, tau=np.nan, objective=np.nan, gap=0.0)
     else:
         _check_respondents(moments, basis.linear_count)
-        products, size = (moments.xx, moments.xx + absent.xx), effective_size(weights)
         balanced = balance(
-            basis, sample.points, sample.weights, products, size, settings.kappa, settings.tau
+            basis,
+            sample.points,
+            sample.weights,
+            (moments.xx, moments.xx + nonrespondents.xx),
+            effective_size(weights),
+            settings.kappa,
+            settings.tau,
         )
-    return Prepared(basis, points, sample, offset, moments, absent.xx[0], balanced)
+    return Prepared(basis, points, sample, offset, moments, nonrespondents.totals, balanced)
 
 
 def _fit_published(prepared: Prepared, rule: str | float, binary: bool) -> tuple[RidgeFit, HeldOut]:
-    """Every term is penalised, the constant too, and the variance takes plain residuals."""
-    basis, sample, offset = prepared.basis, prepared.sample, prepared.offset
-    xx, xy, yy, count = prepared.moments
-    uncentred = Moments(xx, xy + offset * xx[0], yy + offset**2 * xx[0, 0], count)
+    """The paper's fit and its plain residuals. Every term is penalised, the constant too."""
+    basis, sample = prepared.basis, prepared.sample
+    centred, offset = prepared.moments, prepared.offset
+    uncentred = centred._replace(
+        xy=centred.xy + offset * centred.totals, yy=centred.yy + offset**2 * centred.total_weight
+    )
     spectrum = Spectrum(uncentred, basis.linear_count, free_linear=False)
     fit = fit_least_squares(basis, spectrum, 0.0, rule, design_effect=1.0)
-    return fit, HeldOut(sample.y - predict(fit, sample.points, binary), np.zeros(count, bool), 1.0)
+    residuals = sample.y - predict(fit, sample.points, binary)
+    return fit, HeldOut(residuals, interpolated=np.zeros(centred.rows, bool), cluster_effect=1.0)
 
 
 def _fit_default(prepared: Prepared, rule: str | float, binary: bool) -> tuple[RidgeFit, HeldOut]:
-    """Linear terms are free, and the variance takes held-out residuals."""
+    """The fit with unpenalised linear terms, and its held-out residuals.
+
+    The choice of penalty allows for the design effect. The clusters' part of that is known only
+    from a first fit's residuals, so a second fit may follow.
+    """
     basis, sample = prepared.basis, prepared.sample
     if binary:
-        fit_at = partial(fit_logistic, basis, sample, rule)
+        fit_under = partial(fit_logistic, basis, sample, rule)
     else:
         spectrum = Spectrum(prepared.moments, basis.linear_count, free_linear=True)
-        fit_at = partial(fit_least_squares, basis, spectrum, prepared.offset, rule)
+        fit_under = partial(fit_least_squares, basis, spectrum, prepared.offset, rule)
     weight_effect = len(sample.y) / effective_size(sample.weights)
-    fit = fit_at(weight_effect)
+    fit = fit_under(design_effect=weight_effect)
     held_out = hold_out(fit, sample, fit.predict(sample.points))
     if isinstance(rule, str) and held_out.cluster_effect > 1:
-        fit = fit_at(weight_effect * held_out.cluster_effect)
+        fit = fit_under(design_effect=weight_effect * held_out.cluster_effect)
         held_out = hold_out(fit, sample, fit.predict(sample.points))
     return fit, held_out
 
 
 def _linear_influence(prepared: Prepared, y: Floats) -> tuple[Floats, Floats]:
-    """η for imputation by weighted least squares, and the weight it gives to each row."""
-    basis, points, p = prepared.basis, prepared.points, prepared.basis.linear_count
-    root = orthonormalizer(prepared.moments.xx[:p, :p])
-    coef = root @ root.T @ np.column_stack([prepared.moments.xy[:p], prepared.absent_totals[:p]])
-    centred, extra = np.vstack([basis.linear(points[rows]) @ coef for rows in row_blocks(len(y))]).T
-    fitted = prepared.offset + centred
-    return np.where(np.isnan(y), fitted, y + extra * (y - fitted)), 1 + extra
+    """η for imputation by weighted least squares, and the response weight ω that it implies.
+
+    With X the respondents' linear terms and t the nonrespondents' totals of them, the fit is
+    x′(X′WX)⁻¹X′Wy and ω − 1 is x′(X′WX)⁻¹t.
+    """
+    basis, points, moments = prepared.basis, prepared.points, prepared.moments
+    linear = slice(basis.linear_count)
+    root = orthonormalizer(moments.xx[linear, linear])
+    right_sides = np.column_stack([moments.xy[linear], prepared.nonrespondent_totals[linear]])
+    coef = root @ root.T @ right_sides
+    blocks = [basis.linear(points[rows]) @ coef for rows in row_blocks(len(y))]
+    centred_fit, extra_weight = np.vstack(blocks).T
+    fitted = prepared.offset + centred_fit
+    influence = np.where(np.isnan(y), fitted, y + extra_weight * (y - fitted))
+    return influence, 1 + extra_weight
 
 
 def impute(survey: Survey, settings: Settings, prepared: Prepared) -> Imputation:
     """Fit the respondents and predict the rest."""
-    count, responded, binary = len(survey.y), survey.responded, survey.is_binary
-    rule = (
-        count ** (1.0 - settings.kernel.order) if settings.penalty == "rate" else settings.penalty
-    )
-    fit, held_out = (_fit_published if settings.published else _fit_default)(prepared, rule, binary)
-    omega, errors, unseen = np.ones(count), np.zeros(count), np.zeros(count)
-    omega[responded], errors[responded] = prepared.balance.weights, held_out.residuals
+    count = len(survey.y)
+    responded = survey.responded
+    binary = survey.is_binary
+    rule = settings.penalty
+    if rule == "rate":
+        rule = count ** (1.0 - settings.kernel.order)
+    if settings.published:
+        fit, held_out = _fit_published(prepared, rule, binary)
+    else:
+        fit, held_out = _fit_default(prepared, rule, binary)
     fitted = predict(fit, prepared.points, binary)
-    linear, linear_weights = _linear_influence(prepared, survey.y)
-    alone = np.flatnonzero(responded)[held_out.alone]
-    pooled_variance = errors @ errors / max(responded.sum() - len(alone), 1)
-    unseen[alone] = pooled_variance * np.maximum(linear_weights[alone] ** 2 - 1, 0)
-    return Imputation(survey, fit, prepared.balance, fitted, omega, errors, unseen, linear)
+    omega = np.ones(count)
+    omega[responded] = prepared.balance.weights
+    errors = np.zeros(count)
+    errors[responded] = held_out.residuals
+    linear_influence, linear_omega = _linear_influence(prepared, survey.y)
+
+    # A respondent that the fit interpolates has no residual, though its error is copied to the
+    # rows imputed from it. It gets the others' error variance, and its weight in a linear fit.
+    interpolated = np.flatnonzero(responded)[held_out.interpolated]
+    pooled_variance = errors @ errors / max(responded.sum() - len(interpolated), 1)
+    unseen = np.zeros(count)
+    unseen[interpolated] = pooled_variance * np.maximum(linear_omega[interpolated] ** 2 - 1, 0)
+    return Imputation(
+        survey, fit, prepared.balance, fitted, omega, errors, unseen, linear_influence
+    )
 
 
 def uncovered(x: Floats, responded: Bools) -> Floats:
@@ -259,12 +320,18 @@ def uncovered(x: Floats, responded: Bools) -> Floats:
     These are any that lie further outside the respondents' range than that range is wide, or
     else the longest run between two respondents, if it matters and chance cannot explain it.
     """
-    seen, absent = np.unique(x[responded]), np.sort(x[~responded])
-    remote = absent[np.maximum(seen[0] - absent, absent - seen[-1]) > np.ptp(seen)]
-    slots = np.searchsorted(seen, absent)
-    unmatched = slots == np.searchsorted(seen, absent, side="right")
+    observed = np.unique(x[responded])
+    missing = np.sort(x[~responded])
+    distance_outside = np.maximum(observed[0] - missing, missing - observed[-1])
+    remote = missing[distance_outside > np.ptp(observed)]
+    gaps = np.searchsorted(observed, missing)  # which two respondents each lies between
+    unmatched = gaps == np.searchsorted(observed, missing, side="right")
     if len(remote) or not unmatched.any():
         return remote
-    run = absent[unmatched & (slots == np.bincount(slots[unmatched]).argmax())]
-    by_chance = np.log(1e-5 / responded.sum()) / np.log(np.mean(~responded))
-    return run if len(run) > max(by_chance, 0.02 * len(absent)) else run[:0]
+    fullest_gap = np.bincount(gaps[unmatched]).argmax()
+    run = missing[unmatched & (gaps == fullest_gap)]
+    # Under random nonresponse at rate q, k nonrespondents follow a respondent with chance q^k.
+    longest_by_chance = np.log(_FALSE_ALARM_RATE / responded.sum()) / np.log(np.mean(~responded))
+    if len(run) > max(longest_by_chance, _LEAST_RUN_SHARE * len(missing)):
+        return run
+    return np.empty(0)

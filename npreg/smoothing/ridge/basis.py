@@ -16,9 +16,34 @@ from npreg.common import Floats, Ints
 from npreg.engine.lanes import compiled
 
 BLOCK_ROWS = 1024
-MAX_ORDER = 4
+MAX_ORDER = 4  # of the Sobolev kernel; `_product_kernel` writes out its polynomials up to this
 FULL_PRODUCT_LIMIT = 8  # with more covariates, only pairs of them interact
-PIVOT_TOLERANCE = 1e-10
+_BERNOULLI_NUMBERS = (1, -1 / 2, 1 / 6, 0, -1 / 30, 0, 1 / 42, 0, -1 / 30)
+# The Gaussian kernel's default length scale, as a share of the diagonal of the covariates' cube.
+_LENGTH_SCALE_SHARE = 0.25
+
+_MAP_QUANTILES = 21  # every 5%, so that the quartiles are among them
+# A covariate is squeezed if its middle half fills less of its range than this. It is just under
+# a tenth, so that round data do not fall on the boundary.
+_SQUEEZED_SHARE = 0.099
+
+# The default rank, and the points among which its centres are chosen. These are judgements:
+# more would approximate the kernel better, at a cost that grows with the square of the rank.
+_RANK_FOR_ONE_COVARIATE = 50
+_RANK_FOR_SEVERAL = 200
+_RANK_PER_LEVEL = 2
+_CANDIDATES_PER_CENTRE = 10
+_LEAST_CANDIDATES = 2000
+_MOST_CANDIDATES = 5000
+_GOLDEN_STEP = 0.6180339887498949  # (√5 − 1)/2
+PIVOT_TOLERANCE = 1e-10  # a point with less of K(x, x) unexplained adds nothing as a centre
+_DIAGONAL_BLOCK_ROWS = 128  # K(x, x) is read off small blocks, whose other entries are wasted
+
+# Differences this small are rounding, which must not decide a tie.
+_TIED_QUANTILES = 1e-12  # of the range
+_TIED_MEAN = 1e-9
+_TIED_PIVOTS = 1e-13
+_POSITION_DECIMALS = 6
 
 
 def row_blocks(count: int) -> Iterator[slice]:
@@ -27,11 +52,18 @@ def row_blocks(count: int) -> Iterator[slice]:
 
 @cache
 def _sobolev_polynomials(order: int) -> tuple[Floats, Floats]:
-    """Coefficients of B_v/v! for v = 1..order, and of ∓B_2order/(2 order)!, padded with zeros."""
-    numbers = [1, -1 / 2, 1 / 6, 0, -1 / 30, 0, 1 / 42, 0, -1 / 30]
+    """The coefficients, padded with zeros, of the polynomials in the Sobolev kernel of order ℓ.
+
+    With p_v = B_v/v! for the Bernoulli polynomials B, the kernel on [0, 1] is
+
+        k(s, t) = Σ_{v=1..ℓ} p_v(s)·p_v(t) + (−1)^(ℓ−1)·p_2ℓ(|s − t|).
+
+    Returns the smooth part's p_1 to p_ℓ, one in each row, and the rough last term.
+    """
     table = np.zeros((2 * MAX_ORDER + 1, 2 * MAX_ORDER + 1))
     for v in range(2 * order + 1):
-        table[v, : v + 1] = [comb(v, k) * numbers[v - k] / factorial(v) for k in range(v + 1)]
+        for power in range(v + 1):
+            table[v, power] = comb(v, power) * _BERNOULLI_NUMBERS[v - power] / factorial(v)
     smooth = np.zeros((MAX_ORDER, MAX_ORDER + 1))
     smooth[:order] = table[1 : order + 1, : MAX_ORDER + 1]
     return smooth, (-1) ** (order - 1) * table[2 * order]
@@ -47,10 +79,17 @@ def _product_kernel(
     rough: Floats,
     pairs_only: bool,
 ) -> Floats:
-    """Π(1 + k_j), or its terms with at most two k's. `centres` has a row per covariate."""
+    """Π(1 + k_j) over the covariates, or its terms with at most two k's, as [point, centre].
+
+    For a factor with L levels, k_j is (1{s = t} − 1/L)/√(2L). Otherwise it is the Sobolev kernel
+    with the polynomials `smooth` and `rough`. `centres` is [covariate, centre], and `centre_terms`
+    holds the smooth polynomials there. They are written out so that the inner loops vectorise.
+    """
     count = centres.shape[1]
     out = np.ones((len(points), count))
-    k, first_order, own = np.empty(count), np.empty(count), np.empty(MAX_ORDER)
+    k = np.empty(count)
+    first_order = np.empty(count)  # 1 + the sum of the earlier covariates' k
+    point_terms = np.empty(MAX_ORDER)
     r0, r1, r2, r3, r4, r5, r6, r7, r8 = rough
     for i in range(len(points)):
         total = out[i]
@@ -58,14 +97,14 @@ def _product_kernel(
         for j in range(len(levels)):
             s, t, terms = points[i, j], centres[j], centre_terms[j]
             if levels[j]:
-                size, centre = 1 / np.sqrt(2 * levels[j]), 1 / levels[j]
+                scale, mean = 1 / np.sqrt(2 * levels[j]), 1 / levels[j]
                 for c in range(count):
-                    k[c] = size * ((s == t[c]) - centre)
+                    k[c] = scale * ((s == t[c]) - mean)
             else:
                 for v in range(MAX_ORDER):
                     p = smooth[v]
-                    own[v] = p[0] + s * (p[1] + s * (p[2] + s * (p[3] + s * p[4])))
-                a0, a1, a2, a3 = own[0], own[1], own[2], own[3]
+                    point_terms[v] = p[0] + s * (p[1] + s * (p[2] + s * (p[3] + s * p[4])))
+                a0, a1, a2, a3 = point_terms[0], point_terms[1], point_terms[2], point_terms[3]
                 t0, t1, t2, t3 = terms[0], terms[1], terms[2], terms[3]
                 for c in range(count):
                     u = abs(s - t[c])
@@ -83,6 +122,8 @@ def _product_kernel(
 
 
 class RidgeKernel(NamedTuple):
+    """The kernel of continuous covariates: "sobolev" of an order, or "gaussian" of a scale."""
+
     name: str = "sobolev"
     order: int = 2
     length_scale: float | None = None
@@ -96,17 +137,29 @@ class Gram:
 
     def __init__(self, kernel: RidgeKernel, levels: Ints, centres: Floats) -> None:
         gaussian = (levels == 0) & (kernel.name == "gaussian")
-        self.gaussian, self.product = np.flatnonzero(gaussian), np.flatnonzero(~gaussian)
-        self.length_scale = kernel.length_scale or 0.25 * np.sqrt(len(self.gaussian))
-        self.levels, self.centres = levels[self.product], centres
+        # The columns that the Gaussian kernel takes, and those left for `_product_kernel`.
+        self.gaussian = np.flatnonzero(gaussian)
+        self.product = np.flatnonzero(~gaussian)
+        self.length_scale = kernel.length_scale or _LENGTH_SCALE_SHARE * np.sqrt(len(self.gaussian))
+        self.levels = levels[self.product]
+        self.centres = centres
         self.smooth, self.rough = _sobolev_polynomials(kernel.order)
-        self.columns = centres.T[self.product].copy()
-        self.terms = (polyvander(self.columns, MAX_ORDER) @ self.smooth.T).swapaxes(1, 2).copy()
+        # Copies, so that the compiled loop runs along memory.
+        self.centre_columns = centres.T[self.product].copy()
+        terms = polyvander(self.centre_columns, MAX_ORDER) @ self.smooth.T
+        self.centre_terms = terms.swapaxes(1, 2).copy()  # [covariate, polynomial, centre]
 
     def __call__(self, points: Floats) -> Floats:
-        own, pairs_only = points[:, self.product].copy(), len(self.levels) > FULL_PRODUCT_LIMIT
+        """K[point, centre]."""
+        pairs_only = len(self.levels) > FULL_PRODUCT_LIMIT
         block = _product_kernel(
-            own, self.columns, self.terms, self.levels, self.smooth, self.rough, pairs_only
+            points[:, self.product].copy(),
+            self.centre_columns,
+            self.centre_terms,
+            self.levels,
+            self.smooth,
+            self.rough,
+            pairs_only,
         )
         if len(self.gaussian):
             from scipy.spatial.distance import cdist
@@ -124,14 +177,16 @@ class UnitScale:
     """
 
     def __init__(self, x: Floats, spread_out: bool) -> None:
-        quantiles = np.quantile(x, np.linspace(0, 1, 21))
-        low, q1, self.median, q3, high = quantiles[::5]
+        quantiles = np.quantile(x, np.linspace(0, 1, _MAP_QUANTILES))
+        low, lower_quartile, self.median, upper_quartile, high = quantiles[:: _MAP_QUANTILES // 4]
         self.range = high - low
-        distinct = quantiles[np.r_[True, np.diff(quantiles) > 1e-12 * self.range]]
-        squeezed = spread_out and q3 - q1 < 0.099 * self.range
-        self.knots = distinct if squeezed else np.array([low, high])
+        if spread_out and upper_quartile - lower_quartile < _SQUEEZED_SHARE * self.range:
+            rises = np.diff(quantiles) > _TIED_QUANTILES * self.range
+            self.knots = quantiles[np.append(True, rises)]
+        else:
+            self.knots = np.array([low, high])
         self.heights = np.linspace(0, 1, len(self.knots))
-        if self(x).mean() > 0.5 + 1e-9:  # so that x and −x choose the same centres
+        if self(x).mean() > 0.5 + _TIED_MEAN:  # so that x and −x choose the same centres
             self.heights = self.heights[::-1]
 
     def __call__(self, x: Floats) -> Floats:
@@ -139,19 +194,27 @@ class UnitScale:
 
 
 class Encoder:
-    """Turns covariates into points: kernel coordinates, a one, then the linear terms."""
+    """Turns covariates into points: kernel coordinates, a one, then the linear terms.
+
+    The kernel coordinates are the continuous covariates on [0, 1], and then the factors' codes.
+    `levels` has a count for each, or 0 if it is continuous. Constant covariates are dropped.
+    """
 
     def __init__(self, x: Floats, levels: Ints, spread_out: bool) -> None:
         varies = np.ptp(x, axis=0) > 0
         continuous = np.flatnonzero(varies & (levels == 0))
         self.scales = {j: UnitScale(x[:, j], spread_out) for j in continuous}
-        # Levels are renumbered by what their rows hold, so that labels cannot affect the centres.
-        # Empty ones come last and are not counted.
+        # So that labels cannot affect the centres, levels are renumbered from the largest down,
+        # with ties broken by their rows' continuous covariates. Empty ones are not counted.
         position = sum((scale(x[:, j]) for j, scale in self.scales.items()), np.zeros(len(x)))
-        self.codes, counts = {}, [0] * len(continuous)
+        self.codes = {}
+        counts = [0] * len(continuous)
         for j in np.flatnonzero(varies & (levels > 0)):
-            sums, sizes = (np.bincount(x[:, j].astype(int), v, levels[j]) for v in (position, None))
-            self.codes[j] = np.argsort(np.lexsort((np.round(sums, 6), -sizes)))
+            labels = x[:, j].astype(int)
+            sizes = np.bincount(labels, minlength=levels[j])
+            positions = np.bincount(labels, position, minlength=levels[j])
+            order = np.lexsort((np.round(positions, _POSITION_DECIMALS), -sizes))
+            self.codes[j] = np.argsort(order)
             counts.append(int(np.count_nonzero(sizes)))
         self.levels = np.array(counts, np.int64)
 
@@ -163,27 +226,43 @@ class Encoder:
 
 
 def _candidates(points: Floats, levels: Ints, count: int) -> Floats:
-    """Distinct points, evenly thinned in sorted order, with every extreme and every level."""
+    """About `count` distinct points from which to choose centres.
+
+    They are spread evenly through the sorted points, and include every level of a factor and
+    both extremes of a continuous covariate.
+    """
     points = points[np.lexsort(points.T[::-1])]
-    points = points[np.r_[True, (points[1:] != points[:-1]).any(axis=1)]]
+    differs = (points[1:] != points[:-1]).any(axis=1)
+    points = points[np.append(True, differs)]
+    if len(points) <= count:
+        return points
     # Golden-ratio steps, unlike equal ones, cannot fall in step with a regular design.
-    chosen = [(np.arange(count) * 0.6180339887498949 % 1 * len(points)).astype(int)]
-    for column, is_factor in zip(points.T, levels, strict=False):
-        extremes = np.array([column.argmin(), column.argmax()])
-        chosen.append(np.unique(column, return_index=True)[1] if is_factor else extremes)
-    return points if len(points) <= count else points[np.unique(np.concatenate(chosen))]
+    fractions = np.arange(count) * _GOLDEN_STEP % 1
+    chosen = [(fractions * len(points)).astype(int)]
+    for j, level_count in enumerate(levels):
+        column = points[:, j]
+        if level_count:
+            _, first_of_each_level = np.unique(column, return_index=True)
+            chosen.append(first_of_each_level)
+        else:
+            chosen.append(np.array([column.argmin(), column.argmax()]))
+    return points[np.unique(np.concatenate(chosen))]
 
 
 def _pivot(kernel: RidgeKernel, levels: Ints, points: Floats, rank: int) -> tuple[Floats, Floats]:
-    """Greedy pivoted Cholesky: the centres, and the triangular factor of their Gram matrix."""
-    pieces = np.array_split(points, len(points) // 128 + 1)
+    """Greedy pivoted Cholesky: the centres, and the triangular factor of their Gram matrix.
+
+    Each new centre is the point whose K(x, x) the earlier centres leave most unexplained.
+    """
+    pieces = np.array_split(points, len(points) // _DIAGONAL_BLOCK_ROWS + 1)
     residual = np.concatenate([np.diag(Gram(kernel, levels, piece)(piece)) for piece in pieces])
-    gram, pivots = Gram(kernel, levels, points), []
+    gram = Gram(kernel, levels, points)
+    pivots = []
     factor = np.empty((min(rank, len(points)), len(points)))
     for step in range(len(factor)):
         if residual.max() < PIVOT_TOLERANCE:
             break
-        pivot = np.argmax(residual > residual.max() - 1e-13)  # rounding must not break ties
+        pivot = np.argmax(residual > residual.max() - _TIED_PIVOTS)  # the first of the largest
         column = gram(points[pivot, None])[0] - factor[:step, pivot] @ factor[:step]
         factor[step] = column / np.sqrt(residual[pivot])
         residual -= factor[step] ** 2
@@ -192,12 +271,21 @@ def _pivot(kernel: RidgeKernel, levels: Ints, points: Floats, rank: int) -> tupl
 
 
 class Moments(NamedTuple):
-    """Weighted cross-products of the basis X and an outcome y, over `count` rows."""
+    """Weighted cross-products of the basis X and an outcome y, and the number of rows in them."""
 
     xx: Floats
     xy: Floats
     yy: float
     rows: int
+
+    @property
+    def totals(self) -> Floats:
+        """The weighted sum of each column of X: its cross-product with the constant."""
+        return self.xx[0]
+
+    @property
+    def total_weight(self) -> float:
+        return self.xx[0, 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,19 +302,24 @@ class Basis:
 
     @property
     def linear_count(self) -> int:
+        """The columns of T: the constant, one for each continuous covariate and for each level."""
         return 1 + int(np.maximum(self.encode.levels, 1).sum())
 
     def linear(self, points: Floats) -> Floats:
+        """T at the points."""
         levels = self.encode.levels
         dummies = [points[:, [j]] == np.arange(count) for j, count in enumerate(levels) if count]
         return np.hstack([points[:, len(levels) :], *dummies])
 
     def columns(self, points: Floats) -> Floats:
+        """[T, F] at the points."""
         return np.hstack([self.linear(points), self.gram(points) @ self.whitener])
 
     def moments(self, points: Floats, weights: Floats, y: Floats) -> Moments:
+        """The cross-products of [T, F] and y, added up a block of rows at a time."""
         size = self.linear_count + self.rank
-        xx, xy, root = np.zeros((size, size)), np.zeros(size), np.sqrt(weights)
+        xx, xy = np.zeros((size, size)), np.zeros(size)
+        root = np.sqrt(weights)
         for rows in row_blocks(len(points)):
             block = self.columns(points[rows])
             block *= root[rows, None]
@@ -234,9 +327,13 @@ class Basis:
             xy += (root[rows] * y[rows]) @ block
         return Moments(xx, xy, float(weights @ y**2), len(points))
 
+    def split(self, coef: Floats) -> tuple[Floats, Floats]:
+        """Coefficients on [T, F] as those on T, and those on K(points, centres)."""
+        return coef[: -self.rank], self.whitener @ coef[-self.rank :]
+
     def evaluate(self, points: Floats, coef: Floats) -> Floats:
         """[T, F] @ coef at the points; `coef` is a vector or a matrix."""
-        on_linear, on_centres = coef[: -self.rank], self.whitener @ coef[-self.rank :]
+        on_linear, on_centres = self.split(coef)
         out = np.empty((len(points), *coef.shape[1:]))
         for rows in row_blocks(len(points)):
             out[rows] = self.linear(points[rows]) @ on_linear + self.gram(points[rows]) @ on_centres
@@ -250,9 +347,12 @@ def build_basis(
     from scipy.linalg.lapack import dtrtri
 
     encode = Encoder(x, levels, spread_out)
-    points, levels = encode(x), encode.levels
-    rank = rank or (50 if len(levels) == 1 else 200) + 2 * int(levels.sum())
-    candidates = _candidates(points, levels, min(max(10 * rank, 2000), 5000))
-    centres, triangle = _pivot(kernel, levels, candidates, rank)
-    whitener = dtrtri(np.tril(triangle), lower=True)[0].T
-    return Basis(encode, Gram(kernel, levels, centres), whitener), points
+    points = encode(x)
+    levels = encode.levels
+    if rank is None:
+        rank = _RANK_FOR_ONE_COVARIATE if len(levels) == 1 else _RANK_FOR_SEVERAL
+        rank += _RANK_PER_LEVEL * int(levels.sum())
+    count = min(max(_CANDIDATES_PER_CENTRE * rank, _LEAST_CANDIDATES), _MOST_CANDIDATES)
+    centres, triangle = _pivot(kernel, levels, _candidates(points, levels, count), rank)
+    inverse, _ = dtrtri(np.tril(triangle), lower=True)
+    return Basis(encode, Gram(kernel, levels, centres), whitener=inverse.T), points
