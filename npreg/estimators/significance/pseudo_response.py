@@ -32,10 +32,10 @@ def expected_weights(sample: Sample, dimensions: Sequence[Dimension]) -> Floats:
     """E[w | x] at each row, by a cross-validated local constant regression of the weights."""
     # Whatever the fit's kernel, a second-order Gaussian keeps the estimates positive.
     smoothing = [
-        Continuous(each.column, None, "gaussian", 2, density=False)
-        if isinstance(each, Continuous)
-        else each
-        for each in dimensions
+        Continuous(dimension.column, None, "gaussian", 2, density=False)
+        if isinstance(dimension, Continuous)
+        else dimension
+        for dimension in dimensions
     ]
     regression = replace(sample, y=sample.weights[:, None], weights=np.ones(len(sample)))
     constant = (Column(),)
@@ -48,7 +48,8 @@ def expected_weights(sample: Sample, dimensions: Sequence[Dimension]) -> Floats:
     )
     smoother = LocalSmoother(regression, product_kernel(smoothing, selection.values), constant)
     estimates = evaluate(smoother, sample.x.rows, [MEAN])[:, 0]
-    return np.maximum(estimates, sample.weights.min())  # as it is, but for rounding
+    # An average of the weights can fall below the least of them only by rounding.
+    return np.maximum(estimates, sample.weights.min())
 
 
 def with_pseudo_response(sample: Sample, null_fit: Floats, expected: Floats) -> Sample:

@@ -13,8 +13,10 @@ from npreg.engine.sums import MOST_SECONDS, Sums, TooMuchWork, estimate_seconds
 from npreg.sampling.resampling import p_value
 from npreg.sampling.sample import Sample
 
-_BLOCK_NUMBERS = 2**23
-_MOST_COLUMNS = 50
+# Draws go through the kernel sums in blocks, which share one set of kernel weights.
+_BLOCK_NUMBERS = 2**23  # rows × draws
+_LEAST_BLOCK_DRAWS = 4
+_MOST_BLOCK_DRAWS = 50
 _COLLINEAR = 1e-10  # a singular value this far below the largest is rounding error
 
 
@@ -34,10 +36,11 @@ class Linearised:
     def basis(self) -> Floats:
         """Columns that span those of the Jacobian, and are orthonormal under `precision`."""
         weighted = np.sqrt(self.precision)[:, None] * self.jacobian
+        # Columns are scaled alike, so that their units cannot make them look collinear.
         units = np.maximum(np.abs(weighted).max(axis=0), 1e-300)
-        _, sizes, directions = np.linalg.svd(weighted / units, full_matrices=False)
-        free = sizes > _COLLINEAR * sizes.max(initial=0.0)
-        return (self.jacobian / units) @ (directions[free].T / sizes[free])
+        _, singular_values, directions = np.linalg.svd(weighted / units, full_matrices=False)
+        kept = singular_values > _COLLINEAR * singular_values.max(initial=0.0)
+        return (self.jacobian / units) @ (directions[kept].T / singular_values[kept])
 
     def refitted(self, errors: Floats) -> Floats:
         """The residuals that each column of errors would leave."""
@@ -52,7 +55,8 @@ class Linearised:
 
 def statistics(sample: Sample, kernel: Kernel, residuals: Floats) -> Floats:
     """Σ e_i·e_j·K_ij/√(2 Σ e_i²·e_j²·K_ij²) for each column, over pairs in different clusters."""
-    weighted = residuals * (sample.weights[:, None] / (np.abs(residuals).max() or 1.0))
+    scale = np.abs(residuals).max() or 1.0  # it cancels, but keeps fourth powers from overflowing
+    weighted = residuals * (sample.weights[:, None] / scale)
 
     def quadratic_form(kernel: Kernel, columns: Floats) -> Floats:
         sums = Sums(sample.held_out, kernel, np.column_stack([sample.weights, columns]))
@@ -64,9 +68,11 @@ def statistics(sample: Sample, kernel: Kernel, residuals: Floats) -> Floats:
 
 def checked_seconds(sample: Sample, kernels: Sequence[Kernel], draws: int) -> float:
     """The estimated time of all draws on one core, if it is within the limit."""
-    width = _block_width(sample)
-    passes = (estimate_seconds(sample.held_out, each, plain_terms(width + 1)) for each in kernels)
-    seconds = 2 * draws / width * sum(passes)
+    width = _draws_per_block(sample)
+    terms = plain_terms(width + 1)
+    one_pass = sum(estimate_seconds(sample.held_out, kernel, terms) for kernel in kernels)
+    passes = 2 * draws / width  # each block needs one for the numerator and one for the variance
+    seconds = passes * one_pass
     if seconds > MOST_SECONDS:
         raise TooMuchWork(
             f"{draws:,} draws on {len(sample):,} rows would take about {seconds:,.0f} "
@@ -81,9 +87,12 @@ def wild_p_value(
 ) -> float:
     """The p-value of the largest statistic among kernels, with a refit for each column of signs."""
     count = signs.shape[1]
-    seconds, width = checked_seconds(sample, kernels, count), _block_width(sample)
-    work = partial(_draws, sample, kernels, model)
-    tasks = [partial(work, signs[:, k : k + width]) for k in range(0, count, width)]
+    seconds = checked_seconds(sample, kernels, count)
+    width = _draws_per_block(sample)
+    tasks = [
+        partial(_draws, sample, kernels, model, signs[:, start : start + width])
+        for start in range(0, count, width)
+    ]
     with parallel.working(rough=True):
         draws = np.concatenate(list(parallel.run(tasks, seconds, "Bootstrap")))
     statistic = _largest(sample, kernels, model.residuals[:, None])[0]
@@ -94,14 +103,16 @@ def wild_p_value(
 
 
 def _largest(sample: Sample, kernels: Sequence[Kernel], residuals: Floats) -> Floats:
+    """For each column of residuals, the largest statistic among kernels that give one."""
     return np.fmax.reduce([statistics(sample, kernel, residuals) for kernel in kernels])
 
 
 def _draws(
     sample: Sample, kernels: Sequence[Kernel], model: Linearised, signs: np.ndarray
 ) -> Floats:
+    """The statistic of each wild draw: the residuals times a column of signs, refitted."""
     return _largest(sample, kernels, model.refitted(signs * model.residuals[:, None]))
 
 
-def _block_width(sample: Sample) -> int:
-    return int(np.clip(_BLOCK_NUMBERS // len(sample), 4, _MOST_COLUMNS))
+def _draws_per_block(sample: Sample) -> int:
+    return int(np.clip(_BLOCK_NUMBERS // len(sample), _LEAST_BLOCK_DRAWS, _MOST_BLOCK_DRAWS))
