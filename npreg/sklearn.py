@@ -17,10 +17,12 @@ from npreg.common import Floats
 from npreg.data import as_frame, build_dataset
 from npreg.estimators.density.model import npudens
 from npreg.estimators.regression.model import (
+    KernelRegressionFit,
     KernelRegressionResults,
     RegressionType,
-    fit_kernel_regression,
+    regression_model,
 )
+from npreg.fitting.bandwidths import choose_bandwidths
 from npreg.fitting.options import (
     KERNEL_OPTIONS,
     BandwidthType,
@@ -50,10 +52,9 @@ def _regression_for_prediction(
     Its predictions are sound, and the effects of those columns are NaN.
     """
     dataset = build_dataset(formula, data, response="numeric", weights=weights, missing=missing)
-    fit = fit_kernel_regression(
-        dataset, read_options(dict.fromkeys(KERNEL_OPTIONS) | shared), regtype, degree
-    )
-    return KernelRegressionResults(fit)
+    options = read_options(dict.fromkeys(KERNEL_OPTIONS) | shared)
+    model = regression_model(dataset, options, regtype, degree)
+    return KernelRegressionResults(KernelRegressionFit(model, choose_bandwidths(model)))
 
 
 def _is_other_table(X: Any) -> bool:

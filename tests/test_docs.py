@@ -8,6 +8,9 @@ from tempfile import TemporaryDirectory
 
 import matplotlib.pyplot as plt
 import pytest
+from numpy.testing import assert_allclose
+
+from npreg import npreg
 
 ROOT = Path(__file__).resolve().parent.parent
 FIGURES = ROOT / "docs" / "figures"
@@ -41,6 +44,21 @@ def test_examples_run_and_draw_the_figures_shown(page, tmp_path):
 def test_the_readme_shows_the_summary_that_its_example_prints(tmp_path, capsys):
     run_examples(ROOT / "README.md", tmp_path)
     assert capsys.readouterr().out.split() == blocks(ROOT / "README.md", "text")[0].split()
+
+
+def test_the_example_of_a_new_estimator_is_short_and_right(capsys):
+    (example,) = blocks(ROOT / "docs" / "architecture.md")
+    assert len(example.splitlines()) < 80
+    namespace = {}
+    exec(example, namespace)
+    plt.close("all")
+    assert "No. Clusters" in capsys.readouterr().out
+    # With one regressor there are no cross terms to leave out.
+    call = "log(invest) ~ log(value)", namespace["firms"]
+    ours = namespace["npquad"](*call, cluster="firm")
+    same = npreg(*call, cluster="firm", regtype="lp", degree=2)
+    assert_allclose(ours.get_prediction().conf_int(), same.get_prediction().conf_int())
+    assert_allclose(ours.conf_int(), same.conf_int())
 
 
 if __name__ == "__main__":

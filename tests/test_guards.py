@@ -26,6 +26,7 @@ from npreg import (
     npudens,
     npudist,
 )
+from npreg.results.base import fit_of
 
 rng = np.random.default_rng
 
@@ -112,7 +113,7 @@ def test_groups_join_the_clusters_that_they_hold():
     assert_allclose(by_pupil.bse, npreg("y ~ x", data, cluster="school").bse, rtol=1e-3)
     crossed = npreg("y ~ x", data, cluster=np.arange(len(data)) % 25)
     assert crossed.df_model < 20
-    assert crossed.sample.clusters.max() == 24
+    assert fit_of(crossed).sample.clusters.max() == 24
 
 
 def test_naming_the_default_method_changes_nothing():
@@ -192,7 +193,7 @@ def test_two_heaped_variables_are_both_held_out():
 def test_the_criterion_shown_is_the_one_searched(call):
     fit = call()
     curve = fit.plot_data("criterion")
-    sign = -1 if fit.estimator == "npudens" else 1
+    sign = -1 if fit.bandwidth.estimator == "npudens" else 1
     assert curve.chosen[(sign * curve.criterion).idxmin()]
     assert curve.criterion[curve.chosen].item() == pytest.approx(fit.criterion())
 

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 import npreg
 from npreg.rbridge import compare, from_r, load_dataset, r_value, run_r, to_r
 from npreg.rbridge.call import np_call
+from npreg.results.base import fit_of
 from validation.designs import MODELS, mixed_sample
 
 DATA = mixed_sample()
@@ -78,7 +79,7 @@ def test_to_r_and_back(model, tmp_path):
     assert_same(fit.fittedvalues, r_value(model.estimates, fit=in_r), model.tolerance)
     run_r("saveRDS(fit, path)", fit=in_r, path=str(tmp_path / "fit.rds"))
     back = from_r(tmp_path / "fit.rds", DATA)
-    assert back.estimator == fit.estimator
+    assert type(back) is type(fit)
     assert_same(back.predict(DATA[:9]), fit.predict(DATA[:9]), 1e-13)
 
 
@@ -258,7 +259,7 @@ def test_from_r_says_what_it_takes(tmp_path):
 
 def test_compare_notices_a_wrong_number():
     fit = npreg.npreg("y ~ x + g", DATA, bws=[0.4, 0.2])
-    fit._fitted[7] *= 1 + 1e-7
+    fit_of(fit).fitted[7] *= 1 + 1e-7
     assert not compare(fit).loc["mean", "agrees"]
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import npreg
 from npreg.rbridge import compare, from_r, load_dataset, r_value, run_r
+from npreg.results.base import fit_of
 from validation.designs import DESIGNS, MODELS, mixed_sample
 from validation.record import RECORDED, np_answers, np_optimum
 from validation.report import describe
@@ -75,12 +76,13 @@ def np_search(estimator, name, formula, options, arguments):
 
 def own_search(theirs, data):
     """The same model as a fit from np, with the bandwidths searched for afresh."""
-    options = {**theirs.options.own, "bwmethod": theirs.bandwidth.method}
-    options |= {name: getattr(theirs.options, name) for name in ("bwtype", "ckertype", "okertype")}
+    model = fit_of(theirs).model
+    options = {**model.settings, "bwmethod": theirs.bandwidth.method}
+    options |= {name: getattr(model.options, name) for name in ("bwtype", "ckertype", "okertype")}
     options = {name: value for name, value in options.items() if value is not None}
     if options.pop("beta", None) is not None:
         del options["bwmethod"]  # an index has its own option for the criterion
-    return getattr(npreg, theirs.estimator)(theirs.dataset.formula, data, **options)
+    return getattr(npreg, model.estimator)(model.dataset.formula, data, **options)
 
 
 @pytest.mark.parametrize("case", VIGNETTE + OTHERS, ids=lambda c: f"{c[0]} {c[1]} {describe(c[3])}")

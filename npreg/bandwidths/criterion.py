@@ -23,14 +23,14 @@ class Criterion(ABC):
     ----------
     maximise
         Whether larger values are better, as for a likelihood.
-    holds_out
+    can_hold_out_groups
         False if it judges the fit on all rows, as AIC does, and so cannot hold out groups.
     terms
         The kernel sums that one evaluation needs, from which its time is estimated.
     """
 
     maximise = False
-    holds_out = True
+    can_hold_out_groups = True
     terms = plain_terms(1)
 
     def __init__(self, sample: Sample, dimensions: Sequence[Dimension]) -> None:

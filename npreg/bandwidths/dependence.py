@@ -11,7 +11,7 @@ mean of each *target* run from the runs beside it, of which there are `reach` on
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from npreg.bandwidths.findings import CHANCE
+from npreg.bandwidths.findings import CRITICAL_LR
 from npreg.common import Floats, Ints
 from npreg.engine.points import add_by_label
 from npreg.sampling.sample import Sample
@@ -130,7 +130,7 @@ class _RunMeans:
             return targets
         inner = np.arange(self.run_length, len(self.positions) - self.run_length)
         errors = self.squared_errors(inner, reach=1, degree=1)
-        breaks = inner[errors > CHANCE * np.median(errors) / _CHI2_MEDIAN + _VARIANCE_FLOOR]
+        breaks = inner[errors > CRITICAL_LR * np.median(errors) / _CHI2_MEDIAN + _VARIANCE_FLOOR]
         margin = reach * self.run_length
         breaks_before_start = breaks.searchsorted(targets - margin)
         breaks_before_end = breaks.searchsorted(targets + margin)

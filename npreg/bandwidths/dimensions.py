@@ -160,7 +160,7 @@ class Continuous:
         return np.unique(self.column)
 
     @cached_property
-    def resolution(self) -> float:
+    def median_gap(self) -> float:
         """The median gap between neighbouring distinct values."""
         return float(np.median(np.diff(self.distinct)))
 

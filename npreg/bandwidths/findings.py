@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-CHANCE = 16.0
+CRITICAL_LR = 16.0
 """A likelihood-ratio statistic that fitting noise seldom reaches: four standard errors, squared."""
 
 

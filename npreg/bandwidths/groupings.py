@@ -39,7 +39,7 @@ def group_labels(sample: Sample, finding: Finding) -> Ints:
     Rows at a regressor's common values are not grouped: each has a label to itself.
     """
     if finding.code is Code.TWINS:
-        return sample.twins
+        return sample.duplicate_labels
     if finding.code is Code.HEAPS:
         return _cell_labels(sample, finding.axes)
     if finding.code is Code.TIED_REGRESSORS:

@@ -55,7 +55,7 @@ _LEAST_INFLATION = 2  # the factor by which far rows must have raised some bandw
 class BandwidthSearch:
     """The search for the bandwidths of `dimensions`, as a `Tuning` for the hold-out guard.
 
-    `method` names the one of `criteria` to optimise; the first of them is the default. If `mixed`,
+    `method` names the one of `criteria` to optimise; the first is the default. If `whitened`,
     the sample's axes are linear combinations of the variables, as under a full bandwidth matrix,
     so that axis k is not dimension k.
     """
@@ -65,7 +65,7 @@ class BandwidthSearch:
     dimensions: Sequence[Dimension]
     nmulti: int | None = None
     seed: int = 0
-    mixed: bool = False
+    whitened: bool = False
     limits: Limits = field(default_factory=dict)
 
     def criterion(self, sample: Sample) -> Criterion:
@@ -88,12 +88,12 @@ class BandwidthSearch:
         """The criterion, as something to minimise, and the unit in which its changes count."""
         return self.criterion(sample).loss(optimum.values)
 
-    def smoother(self, optimum: Optimum, axes: Sequence[int]) -> list[Optimum]:
+    def smoother_choices(self, optimum: Optimum, axes: Sequence[int]) -> list[Optimum]:
         """Up to three choices with ever larger bandwidths along these axes."""
         to_widen = {
             k: dimension
             for k, dimension in enumerate(self.dimensions)
-            if isinstance(dimension, Continuous) and (self.mixed or k in axes)
+            if isinstance(dimension, Continuous) and (self.whitened or k in axes)
         }
         choices = []
         previous = optimum.values
@@ -134,10 +134,10 @@ class SearchOutcome:
 def guarded_search(task: BandwidthSearch, whole: Sample) -> SearchOutcome:
     """The criterion's optimum, as in np, unless a guard finds that the data mislead it."""
     dimensions = task.dimensions
-    findings = [] if task.mixed else _find_point_masses(whole, dimensions)
+    findings = [] if task.whitened else _find_point_masses(whole, dimensions)
     sample = searched_sample(whole, dimensions, findings)
 
-    task, guard = _search_without_leaks(task.at_least(half_gaps(dimensions)), sample)
+    task, guard = _search_without_leaks(task.at_least(half_gap_floors(dimensions)), sample)
     far_rows = _far_rows(task, guard.sample, guard.optimum.values)
     if far_rows is not None:
         rows_of_whole = _rows_searched(whole, dimensions, findings)[far_rows]
@@ -146,7 +146,7 @@ def guarded_search(task: BandwidthSearch, whole: Sample) -> SearchOutcome:
     findings += guard.findings
     optimum = _with_best_nearby_k(task, guard.sample, guard.optimum)
 
-    if not task.mixed:
+    if not task.whitened:
         for code, find_floors in (
             (Code.COMB, _floors_against_combs),
             (Code.FEW_NEIGHBOURS, _floors_against_few_neighbours),
@@ -179,7 +179,7 @@ def unguarded_search(task: BandwidthSearch, sample: Sample) -> SearchOutcome:
     below them only if there is none.
     """
     findings = []
-    floors = half_gaps(task.dimensions)
+    floors = half_gap_floors(task.dimensions)
     optimum = task.at_least(floors).search(sample)
     while stuck := _at_their_floors(optimum, floors):
         findings += [Finding(Code.TIES_UNGUARDED, (k,)) for k in stuck]
@@ -231,14 +231,14 @@ def group_floors(sample: Sample, dimensions: Sequence[Dimension]) -> dict[int, f
     }
 
 
-def half_gaps(dimensions: Sequence[Dimension]) -> dict[int, float]:
+def half_gap_floors(dimensions: Sequence[Dimension]) -> dict[int, float]:
     """The least fixed bandwidth for each variable whose density is wanted.
 
     It makes the kernel's width half the median gap between the variable's values. Below that, the
     density is a spike at each of them.
     """
     return {
-        k: dimension.resolution / 2 / dimension.kernel_sd
+        k: dimension.median_gap / 2 / dimension.kernel_sd
         for k, dimension in _density_dimensions(dimensions).items()
         if not isinstance(dimension, Neighbours)
     }
@@ -257,7 +257,7 @@ def _width_per_bandwidth(dimension: Dimension) -> float:
     """The kernel's standard deviation at a bandwidth of 1."""
     assert isinstance(dimension, Continuous)
     if isinstance(dimension, Neighbours):  # half of the k neighbours lie on each side
-        return dimension.kernel_sd * dimension.resolution / 2
+        return dimension.kernel_sd * dimension.median_gap / 2
     return dimension.kernel_sd
 
 
@@ -305,18 +305,18 @@ def _search_without_leaks(
     the task's criterion cannot hold them out, the default criterion takes its place.
     """
     grouped_task = task
-    if not task.criterion(sample).holds_out:
+    if not task.criterion(sample).can_hold_out_groups:
         grouped_task = replace(task, method=next(iter(task.criteria)))
     guard = HoldOutGuard(grouped_task, sample, task.search(sample))
     regressors = [k for k, dimension in enumerate(task.dimensions) if not dimension.density]
     guard.check_regressors(regressors)
 
-    if task.mixed:  # the first bandwidth serves all the continuous axes
+    if task.whitened:  # the first bandwidth serves all the continuous axes
         heaps = {0: Finding(Code.HEAPS, tuple(range(sample.x.rows.shape[1])))}
     else:
         heaps = {k: Finding(Code.HEAPS, (k,)) for k in _density_dimensions(task.dimensions)}
     # At its floor the criterion has no optimum, so there is no need to test for the cause.
-    stuck = _at_their_floors(guard.optimum, half_gaps(task.dimensions))
+    stuck = _at_their_floors(guard.optimum, half_gap_floors(task.dimensions))
     if stuck:
         guard.hold_out(*(heaps[k] for k in stuck))
     guard.check_heaps(heap for k, heap in heaps.items() if k not in stuck)

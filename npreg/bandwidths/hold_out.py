@@ -13,7 +13,7 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from npreg.bandwidths.dependence import serial_statistic, value_effect_ratio
-from npreg.bandwidths.findings import CHANCE, Code, Finding
+from npreg.bandwidths.findings import CRITICAL_LR, Code, Finding
 from npreg.bandwidths.groupings import (
     LEAST_GROUPED_SHARE,
     group_labels,
@@ -52,7 +52,7 @@ class Tuning(Protocol[Tuned]):
     def loss(self, sample: Sample, optimum: Tuned) -> tuple[float, float]:
         """The criterion, as something to minimise, and the unit in which its changes count."""
 
-    def smoother(self, optimum: Tuned, axes: Sequence[int]) -> Sequence[Tuned]:
+    def smoother_choices(self, optimum: Tuned, axes: Sequence[int]) -> Sequence[Tuned]:
         """A few choices that smooth more than `optimum` does along these axes."""
 
     def width(self, optimum: Tuned, axis: int) -> float:
@@ -160,7 +160,7 @@ class HoldOutGuard(Generic[Tuned]):
         # A search is dear, so first see whether smoothing more would help at all.
         evident = _shared_errors_are_evident(grouped, finding)
         if not evident:
-            smoother_choices = tuning.smoother(self.optimum, finding.axes)
+            smoother_choices = tuning.smoother_choices(self.optimum, finding.axes)
             gains = (grouped_loss - tuning.loss(grouped, choice)[0] for choice in smoother_choices)
             if not any(self._exceeds_chance(gain, grouped_unit) for gain in gains):
                 return False
@@ -185,7 +185,7 @@ class HoldOutGuard(Generic[Tuned]):
 
     def _exceeds_chance(self, difference: float, unit: float) -> bool:
         """Whether a difference of losses is significant, read as a likelihood-ratio statistic."""
-        return self.sample.effective_size * difference > CHANCE * unit
+        return self.sample.effective_size * difference > CRITICAL_LR * unit
 
 
 def _shared_errors_are_evident(grouped: Sample, finding: Finding) -> bool:
@@ -196,7 +196,7 @@ def _shared_errors_are_evident(grouped: Sample, finding: Finding) -> bool:
         return False  # a density has no errors to share
     rows = len(grouped)
     groups = grouped.hold_outs[-1].max() + 1
-    distinct_rows = grouped.twins.max() + 1
+    distinct_rows = grouped.duplicate_labels.max() + 1
     if rows - distinct_rows >= _DUPLICATED_SHARE * (rows - groups):  # as after a faulty merge
         return True
     if finding.code is Code.TIED_VALUES:

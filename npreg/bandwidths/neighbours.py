@@ -140,7 +140,7 @@ class Neighbours(Continuous):
         other._widening = factor
         return other
 
-    def crowding(self, value: float, slopes: Floats) -> Floats:
+    def bandwidth_influence(self, value: float, slopes: Floats) -> Floats:
         """Each row's influence on some estimates through the other rows' adaptive bandwidths.
 
         `slopes[estimate, j]` is the derivative in log h_j. A new value within h_j of row j

@@ -299,7 +299,7 @@ def _subsamples(sample: Sample, rng: np.random.Generator) -> list[Sample]:
         return []
     sizes = [_SCAN_ROWS]
     sizes += [size for size in _INTERMEDIATE_ROWS if _LEAST_ROW_SAVING * size <= rows]
-    by_content = np.argsort(sample.twins)  # so that the table's order does not matter
+    by_content = np.argsort(sample.duplicate_labels)  # so that the table's order does not matter
     shuffled = by_content[rng.permutation(rows)]
     return [sample.take(shuffled[:size]) for size in sizes]
 

@@ -32,7 +32,7 @@ class Problem:
 
     Criteria and rules take the sample and the dimensions. The first criterion is the default.
 
-    If `mixed`, the sample's axes are mixtures of the variables, under one bandwidth. If its one
+    If `whitened`, the sample's axes are mixtures of the variables, under one bandwidth. If its one
     axis is an index, `regressors` holds that index and its columns, by which guards group rows.
     """
 
@@ -40,7 +40,7 @@ class Problem:
     dimensions: Sequence[Dimension]
     criteria: Mapping[str, Callable[..., Criterion]]
     rules: Mapping[str, Rule] = field(default_factory=dict)
-    mixed: bool = False
+    whitened: bool = False
     regressors: Points | None = None
 
     def criterion(self, method: str, sample: Sample) -> Criterion:
@@ -90,7 +90,7 @@ def select(
     if method in problem.rules:
         values = problem.rules[method](sample, dimensions)
         findings: list[Finding] = []
-        if guards and not problem.mixed:
+        if guards and not problem.whitened:
             values, findings = guarded_rule(values, sample, dimensions)
         return selection_at(problem, values, method, findings)
 
@@ -98,7 +98,9 @@ def select(
         raise ValueError(
             f"Choosing bandwidths needs at least {_FEWEST_ROWS} rows, not {len(sample)}. Give bws."
         )
-    task = BandwidthSearch(problem.criteria, method, dimensions, nmulti, seed, mixed=problem.mixed)
+    task = BandwidthSearch(
+        problem.criteria, method, dimensions, nmulti, seed, whitened=problem.whitened
+    )
     best = guarded_search(task, sample) if guards else unguarded_search(task, sample)
     return selection_at(problem, best.values, best.method, best.findings, best.converged)
 

@@ -5,7 +5,7 @@ A *comb* is a density estimate with a separate mode at each small clump of value
 
 import numpy as np
 
-from npreg.bandwidths.findings import CHANCE
+from npreg.bandwidths.findings import CRITICAL_LR
 from npreg.bandwidths.groupings import on_a_grid
 from npreg.common import Bools, Floats
 from npreg.sampling.sample import Sample
@@ -101,7 +101,7 @@ def is_lumpy(sample: Sample, axis: int, width: float) -> bool:
     low, high = _INNER_QUANTILES
     inner = (share_below > low) & (share_below < high)
     log_likelihood_ratio = counts[inner] @ np.log(narrow_density / wide_density)[inner]
-    return bool(log_likelihood_ratio > CHANCE)
+    return bool(log_likelihood_ratio > CRITICAL_LR)
 
 
 def _leave_one_out_density(counts: Floats, width_in_bins: int) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from npreg.bandwidths.dimensions import Continuous, rate
 from npreg.bandwidths.findings import Code, Finding
-from npreg.bandwidths.guards import group_floors, half_gaps
+from npreg.bandwidths.guards import group_floors, half_gap_floors
 from npreg.bandwidths.rules import undersmoothed
 from npreg.bandwidths.selection import Selection, select, selection_at
 from npreg.common import Floats, check_choice, warn
@@ -147,7 +147,7 @@ def lowest_searched(model: Model, selection: Selection, k: int) -> float:
     for finding in selection.findings:
         if finding.code in (Code.COMB, Code.FEW_NEIGHBOURS) and k in finding.axes:
             return value
-    floors = half_gaps(model.dimensions)
+    floors = half_gap_floors(model.dimensions)
     if not model.axis_names:
         floors |= group_floors(selection.searched, model.dimensions)
     floor = floors.get(k, 0.0)

@@ -53,8 +53,8 @@ class ConditionalFit(KernelMeanFit):
             plain if isinstance(plain, Smooth) else corrected
             for plain, corrected in zip(mean.kernel, corrected_kernel, strict=True)
         ]
-        signed = mean.given_weight(given, corrected_kernel)
-        positive = mean.given_weight(given, positive_kernel)
+        signed = mean.denominator_at(given, corrected_kernel)
+        positive = mean.denominator_at(given, positive_kernel)
         scale = np.exp(np.minimum(signed.log_scale - positive.log_scale, _MOST_LOG_RATIO))
         return signed.values * scale > _LEAST_WEIGHT_SHARE * np.abs(positive.values)
 
@@ -63,7 +63,7 @@ class ConditionalFit(KernelMeanFit):
         if rows is self.block.values:
             return np.zeros(len(rows), dtype=bool)
         mean, given = self.mean, self._given_values(rows)
-        weight = np.abs(mean.given_weight(given, mean.kernel).absolute)
+        weight = np.abs(mean.denominator_at(given, mean.kernel).absolute)
         in_a_gap = weight < GAP_WEIGHT * peak(mean.kernel[mean.outcomes :])
         return self.out_of_range(rows) | in_a_gap | self._given_support.outside(given)
 

@@ -89,7 +89,7 @@ class KernelMeanFit(Fit):
     def distribution_function(self) -> KernelMean:
         """The integral of the density, at its own bandwidths."""
         require_order("A distribution function", self.outcomes)
-        return self.mean.under("integral")
+        return self.mean.with_operator("integral")
 
     def invertible_distribution_function(self) -> KernelMean:
         """`distribution_function`, which has quantiles only if it is of one variable."""

@@ -17,8 +17,8 @@ from npreg.engine.points import Points
 from npreg.fitting.effect_terms import ColumnChange, ColumnSlope, Effect, TermEffect
 from npreg.fitting.identification import admitting_ignorance
 from npreg.inference.averages import Averages
+from npreg.inference.cov_types import SmootherInference
 from npreg.inference.effects import Quantity, Steps, Summand, average_quantities, slope_parts
-from npreg.inference.smoothers import SmootherInference
 from npreg.inference.support import Support
 from npreg.outputs.coefficients import Estimates
 from npreg.smoothing.smoother import MEAN, Smoother

@@ -18,9 +18,9 @@ from npreg.fitting.effect_terms import Effect, EffectTerms
 from npreg.fitting.fit import GAP_WEIGHT, Fit
 from npreg.fitting.identification import absorbed_by_factors, aliased_numbers
 from npreg.fitting.margins import MOST_ESTIMATES, Averaging, read_groups, read_scenarios
+from npreg.inference.cov_types import SmootherInference
 from npreg.inference.effects import Steps, gaps_beside
 from npreg.inference.sandwich import ConstantVariance, Sandwich
-from npreg.inference.smoothers import SmootherInference
 from npreg.inference.support import Support
 from npreg.outputs.coefficients import Estimates
 from npreg.outputs.margins import Margins
@@ -174,7 +174,7 @@ class RegressionFit(Fit):
         places = np.linspace(0, len(sample) - 1, min(len(sample), _CHECKED_ROWS))
         rows = order[places.astype(int)]
         estimates = self.smoother.at(sample.x.rows[rows], [MEAN])
-        if np.nansum(estimates.gain() * sample.weights[rows]) > _RUNS_THROUGH * len(rows):
+        if np.nansum(estimates.unit_leverage() * sample.weights[rows]) > _RUNS_THROUGH * len(rows):
             doubts.append(
                 "The fit runs through nearly every row, so it says little about other rows. If "
                 "neighbours share their errors, give their groups as cluster; or widen bws."

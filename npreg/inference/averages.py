@@ -117,7 +117,7 @@ def sum_over_rows(
         estimates = smoother.at(distinct[block], outputs)
         values[block] = estimates.values
         weights += estimates.average(distinct_shares[block])
-        block_variances = None if noise is None else estimates.squares(noise)
+        block_variances = None if noise is None else estimates.variances(noise)
         if block_variances is not None:
             variances[block] = np.nan_to_num(block_variances)
     return RowSums(values[places], variances[places], weights)

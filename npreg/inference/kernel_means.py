@@ -98,7 +98,7 @@ class KernelMeanInference:
             return 1 / _typical_share(mean, x)
         squared_shares = []
         for part in _split(x, max(_BLOCK_PAIRS // design.rows, _LEAST_BLOCK_ROWS)):
-            weight = mean.given_weight(part)
+            weight = mean.denominator_at(part)
             shares = weight.terms(1 / np.where(weight.values == 0, np.nan, weight.values))
             squared_shares.append(column_squares(design.totals(shares.T)))
         return 1 / np.concatenate(squared_shares)
@@ -160,7 +160,7 @@ class KernelMeanInference:
             )
             change = wider.influence(rows, self.axis) - narrower.influence(rows, self.axis)
             change /= 2 * _LOG_H_STEP  # now the derivative in each sample row's log h
-            total = total + outcome.crowding(estimator.values[k], change)
+            total = total + outcome.bandwidth_influence(estimator.values[k], change)
         return total
 
     def _draws(self, rows: Floats) -> Floats:

@@ -76,9 +76,11 @@ class Sandwich:
             # A smoother recognises the sample's own array, but not a slice of it, and saves work.
             targets = distinct[block] if len(blocks) > 1 else distinct
             fit = self.smoother.at(targets, [MEAN])
-            squared_weights = fit.squares(unit_variances)
+            squared_weights = fit.variances(unit_variances)
             assert squared_weights is not None
-            parts.append(np.column_stack([fit.values, fit.gain(), squared_weights, fit.status]))
+            parts.append(
+                np.column_stack([fit.values, fit.unit_leverage(), squared_weights, fit.status])
+            )
         return _InSample(*np.concatenate(parts)[places].T)
 
     @property
@@ -210,7 +212,7 @@ class Sandwich:
             partial(self._exact_block, query.take(slice(start, start + _TILE_TARGETS)))
             for start in range(0, len(query.rows), _TILE_TARGETS)
         ]
-        blocks = parallel.run(tasks, seconds, "KernelMeanInference")
+        blocks = parallel.run(tasks, seconds, "Variances")
         no_targets = np.empty((2, 0))  # so that an empty query has an answer too
         variance, df = np.concatenate([no_targets, *blocks], axis=1)
         return variance, df
@@ -275,12 +277,12 @@ class Sandwich:
         parts = []
         for block in blocks:
             estimates = self.smoother.at(distinct[block], [query.output, MEAN])
-            variances = estimates.squares(self.residuals**2)
+            variances = estimates.variances(self.residuals**2)
             if variances is None:
                 return None
             part = [variances[:, 0]]  # of the query's output
             for power in powers:
-                moment = estimates.squares(self.sample.weights**power)
+                moment = estimates.variances(self.sample.weights**power)
                 assert moment is not None
                 part.append(moment[:, 1])  # of the fit itself
             parts.append(part)

@@ -14,13 +14,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npreg.bandwidths.findings import CHANCE
+from npreg.bandwidths.findings import CRITICAL_LR
 from npreg.common import Bools, Floats, Ints
 from npreg.engine.points import Points
 from npreg.smoothing.standardise import standardise
 
 _MOST_SCORED_LEVELS = 20  # a factor with more has no score of its own, and enters none
-_LOG_CHANCE = CHANCE / 2  # as a log likelihood ratio: chance explains no run rarer than exp(−this)
+_LOG_CHANCE = (
+    CRITICAL_LR / 2
+)  # as a log likelihood ratio: chance explains no run rarer than exp(−this)
 _ROUNDING = 1e-9  # relative; so that a row of the sample never counts as lying beyond itself
 
 

@@ -114,10 +114,10 @@ def sampling_units(sample: Sample) -> Ints:
 
     Units are numbered from 0 by their contents, so that the order of the rows does not matter.
     """
-    order = np.lexsort((sample.weights, sample.twins))
+    order = np.lexsort((sample.weights, sample.duplicate_labels))
     if sample.clusters is None:
         return np.argsort(order)
-    differs = (np.diff(sample.twins[order]) != 0) | (np.diff(sample.weights[order]) != 0)
+    differs = (np.diff(sample.duplicate_labels[order]) != 0) | (np.diff(sample.weights[order]) != 0)
     ranks = np.append(0, np.cumsum(differs))  # of the sorted rows; equal rows share one
     clusters = np.unique(sample.clusters, return_inverse=True)[1]
     least_ranks = np.full(clusters.max() + 1, len(ranks))
@@ -133,7 +133,7 @@ def sampling_units(sample: Sample) -> Ints:
 
 def subsample(sample: Sample, size: int) -> Ints:
     """The numbers of at most `size` random rows, chosen and ordered whatever the table's order."""
-    rows = np.lexsort((sampling_units(sample), sample.weights, sample.twins))
+    rows = np.lexsort((sampling_units(sample), sample.weights, sample.duplicate_labels))
     if size >= len(rows):
         return rows
     return rows[np.random.default_rng(0).choice(len(rows), size, replace=False)]

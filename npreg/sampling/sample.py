@@ -82,10 +82,10 @@ class Sample:
 
     def held_out_total(self, column: Floats) -> Floats:
         """For each row, the total of one or more columns over the rows not held out with it."""
-        total, left_out = self.total_and_own(column)
+        total, left_out = self.total_and_left_out(column)
         return total - left_out
 
-    def total_and_own(self, column: Floats) -> tuple[Floats, Floats]:
+    def total_and_left_out(self, column: Floats) -> tuple[Floats, Floats]:
         """The total of one or more columns, as one row, and the part that each row leaves out.
 
         That part is the row's own value, or the total over its groups if rows are grouped.
@@ -99,7 +99,7 @@ class Sample:
         return float(len(self) ** 2 / (self.weights @ self.weights))
 
     @cached_property
-    def twins(self) -> Ints:
+    def duplicate_labels(self) -> Ints:
         """Labels that are equal for rows with the same x and y, and do not depend on row order."""
         rows = np.column_stack([self.x.rows, self.y])
         return Points(rows, [True] * rows.shape[1]).labels

@@ -59,7 +59,7 @@ def corrected_kernel(dimensions: Sequence[Dimension], values: Floats) -> list[Ax
         profile = profiles.kernel_profile(dimension.family)
         # On a coarse variable the kernel must reach enough other values to fit a curve.
         neighbours = 1 if len(dimension.distinct) == 2 else 2
-        distance = (neighbours + _SPARE_REACH) * dimension.resolution
+        distance = (neighbours + _SPARE_REACH) * dimension.median_gap
         least = distance / min(profile.support, _WIDENING_REACH)
         axis = dimension.axis(value)
         if axis.bandwidth < least and not (axis.at_source or axis.at_target):

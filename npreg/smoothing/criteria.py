@@ -84,7 +84,7 @@ class LeastSquaresCV(_LocalCriterion):
 class CorrectedAic(_LocalCriterion):
     """Hurvich, Simonoff and Tsai's log MSE + (1 + T/n)/(1 − (T + 2)/n), T the smoother's trace."""
 
-    holds_out = False
+    can_hold_out_groups = False
 
     def __call__(self, values: Floats) -> Evaluation:
         sample = self.sample

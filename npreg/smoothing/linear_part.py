@@ -9,7 +9,7 @@ and let W hold the sampling weights. Then
 
 The model computes A. The variance of β̂ also needs the leverage of each row in the whole fit,
 kernel and coefficients together, and `CombinedEstimates` supplies that.
-`npreg.inference.smoothers` lists the steps from there to a standard error.
+`npreg.inference.cov_types` lists the steps from there to a standard error.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ class Layout:
         return replace(sample, x=Points(sample.x.rows[:, self.smoothed], continuous))
 
 
-def applied(estimates: LocalEstimates, columns: Floats) -> Floats:
+def smooth_columns(estimates: LocalEstimates, columns: Floats) -> Floats:
     """Apply the estimates' weights to other columns than the response.
 
     Returns Σ_j l_ij·columns[j] as [target, output, column].
@@ -142,31 +142,31 @@ class CombinedEstimates:
                 weights[:, k] += self.local.average(shares * self.factors[:, [k]])[:, pick]
         return weights
 
-    def squares(self, noise: Floats) -> Floats | None:
+    def variances(self, noise: Floats) -> Floats | None:
         """Σ_j l_ij²·noise_j as [target, output], or None if the kernel fit cannot give its part.
 
         It is the variance of a sum: that of the kernel fit, that which comes through the
         coefficients, and twice their covariance.
         """
-        local_variance = self.local.squares(noise)
+        local_variance = self.local.variances(noise)
         if local_variance is None:
             return None
         loadings, influence = self._linearisation
         covariance_with_y = influence * noise[:, None]  # of β̂, as [source, coefficient]
         coefficient_covariance = influence.T @ covariance_with_y
-        covariance_with_local = applied(self.local, covariance_with_y)[:, self.picks]
+        covariance_with_local = smooth_columns(self.local, covariance_with_y)[:, self.picks]
         cross_terms = 2 * self.factors[..., None] * covariance_with_local
         by_coefficient = (cross_terms + loadings @ coefficient_covariance) * loadings
         through_kernel = self.factors**2 * local_variance[:, self.picks]
         return np.maximum(through_kernel + by_coefficient.sum(axis=2), 0.0)
 
-    def gain(self) -> Floats:
+    def unit_leverage(self) -> Floats:
         """The weight, in the first output, of a row of sampling weight 1 at each target.
 
         The coefficients' part is approximated by the leverage in least squares on the loadings.
         """
         loadings = self._linearisation.loadings[:, 0]
-        return self.local.gain() + ((loadings @ self.bread()) * loadings).sum(axis=1)
+        return self.local.unit_leverage() + ((loadings @ self.bread()) * loadings).sum(axis=1)
 
     def within_clusters(self, rows: Ints, column: Floats) -> Floats:
         """Σ l_ij·column_j over the sources in target i's cluster, for the first output."""

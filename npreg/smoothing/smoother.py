@@ -58,13 +58,13 @@ class LinearEstimates(Protocol):
         They are Σ_i shares[i, group]·l[i, source], as [source, output, group].
         """
 
-    def squares(self, noise: Floats) -> Floats | None:
+    def variances(self, noise: Floats) -> Floats | None:
         """Each estimate's variance Σ_j l_ij²·noise_j, given the errors' variances `noise`.
 
         It is [target, output], or None if only `weights` can give it.
         """
 
-    def gain(self) -> Floats:
+    def unit_leverage(self) -> Floats:
         """The weight, in the first output, of a row of sampling weight 1 that lies at the target.
 
         At a row of the sample, this times the row's sampling weight is its leverage H_jj.
@@ -129,20 +129,20 @@ class LocalSmoother:
         return np.column_stack([np.ones(len(rows)), *dummies])
 
     @cached_property
-    def _centred(self) -> CentredColumns:
+    def centred(self) -> CentredColumns:
         """The sample's covariates followed by its centred response."""
         columns, response_mean = with_constant(self.sample)
         covariates = self.covariates(self.sample.x.rows)
         return CentredColumns(np.column_stack([covariates, columns[:, -1]]), response_mean)
 
     @cached_property
-    def _values(self) -> Floats:
+    def summands(self) -> Floats:
         """The columns whose kernel sums make up the normal equations."""
-        return self.design.values(self._centred.columns, self.sample.weights)
+        return self.design.values(self.centred.columns, self.sample.weights)
 
     def _uncentred(self, estimates: Floats, outputs: Sequence[int]) -> Floats:
         """The estimates with the response's mean added back to the fit, but not to slopes."""
-        offsets = np.where(np.array(outputs) == MEAN, self._centred.response_mean, 0.0)
+        offsets = np.where(np.array(outputs) == MEAN, self.centred.response_mean, 0.0)
         return estimates + offsets
 
     def at(self, rows: Floats, outputs: Sequence[int]) -> LocalEstimates:
@@ -160,7 +160,7 @@ class LocalSmoother:
                 selectors.append(design.selector((), covariates))
             else:
                 selectors.append(design.selector((output,), covariates) / self.kernel[output].unit)
-        sums = Sums(pairs, self.kernel, self._values, design.terms)
+        sums = Sums(pairs, self.kernel, self.summands, design.terms)
         solution = design.solve(sums.values, np.stack(selectors, axis=1))
         values = self._uncentred(solution.estimates, outputs)
         return LocalEstimates(values, solution.duals, solution.status, sums, design, self)
@@ -188,7 +188,7 @@ class LocalSmoother:
         design = local_design(polynomial_columns(axes, 1))
         # Each monomial gets two sums, side by side: of the weights, and of the weighted response.
         terms = Terms({column.monomial: 2 for column in design.columns})
-        sums = Sums(pairs, kernel, self._values, terms)
+        sums = Sums(pairs, kernel, self.summands, terms)
         response_sums = sums.values[:, 1::2]
         total_weight = np.where(sums.values[:, 0] == 0, np.nan, sums.values[:, 0])
 
@@ -230,7 +230,7 @@ class LocalEstimates:
     def weighted_covariates(self, rows: Ints | slice) -> Floats:
         """The covariates of these sample rows, times their sampling weights."""
         smoother = self.smoother
-        return smoother._centred.columns[rows, :-1] * smoother.sample.weights[rows, None]
+        return smoother.centred.columns[rows, :-1] * smoother.sample.weights[rows, None]
 
     def _on_row_terms(self, dual: Floats) -> Floats:
         """One output's duals, laid out as coefficients on the design's `row_terms`."""
@@ -264,7 +264,7 @@ class LocalEstimates:
         by_covariate = by_covariate.reshape(-1, row_terms.columns, outputs, groups)
         return np.einsum("jckg,jc->jkg", by_covariate, self.weighted_covariates(slice(None)))
 
-    def squares(self, noise: Floats) -> Floats | None:
+    def variances(self, noise: Floats) -> Floats | None:
         """Σ_j l_ij²·noise_j as [target, output]; None if the sums hold a kernel's derivative.
 
         It is dual′·V·dual, where V = Σ_j w_j²·K_ij²·noise_j·z_ij·z_ij′ is the matrix of the normal
@@ -275,7 +275,7 @@ class LocalEstimates:
         smoother, design = self.smoother, self.design
         largest_noise = np.nanmax(noise, initial=_TINY)  # divided out, so that units do not matter
         row_weights = smoother.sample.weights**2 * (noise / largest_noise)
-        values = design.values(smoother._centred.columns, row_weights)
+        values = design.values(smoother.centred.columns, row_weights)
         squared_kernel = [axis.squared() for axis in self.sums.kernel]
         squared_sums = Sums(self.sums.pairs, squared_kernel, values, design.terms)
         scale = np.exp(squared_sums.log_scale - 2 * self.sums.log_scale)
@@ -300,7 +300,7 @@ class LocalEstimates:
         totals = np.einsum("it,it->i", self._on_row_terms(self.duals[:, 0]), with_column)
         return totals * np.exp(cluster_sums.log_scale - sums.log_scale)
 
-    def gain(self) -> Floats:
+    def unit_leverage(self) -> Floats:
         """The weight, in the first output, of a row of sampling weight 1 at each target."""
         targets = self.sums.pairs.targets.rows
         design_row = self.design.selector((), self.smoother.covariates(targets))

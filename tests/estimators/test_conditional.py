@@ -9,6 +9,7 @@ from scipy import stats
 
 from npreg import npcdens, npcdist, npconmode, npqreg, npudens, npudist
 from npreg.inference import kernel_means as density_inference
+from npreg.results.base import fit_of
 from tests import density_oracle as oracle
 
 DATA = oracle.mixed_data()
@@ -65,7 +66,9 @@ def test_gradient_errors_follow_from_moving_each_rows_weight(estimator):
 
     def gradients(weights):
         fit = estimator(MODEL, data, bws=BWS, weights=weights)
-        return np.concatenate([fit._mean.estimate(fit._encode(NEW)[0], k) for k in (1, 2, 3)])
+        return np.concatenate(
+            [fit_of(fit).mean.estimate(fit._rows(NEW).values, k) for k in (1, 2, 3)]
+        )
 
     moves = [(gradients(1 + 1e-7 * row) - gradients(None)) / 1e-7 for row in np.eye(25)]
     errors = estimator(MODEL, data, bws=BWS).get_gradients(NEW).summary_frame()["mean_se"]

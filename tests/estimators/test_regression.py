@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from npreg import npksum, npreg
+from npreg.results.base import fit_of
 from tests import oracle
 
 FORMULA = "y ~ x + z + g + o"
@@ -79,7 +80,10 @@ def test_criterion_gradient_equals_finite_differences(seed, degree, method, clus
     (kernels, scale), data = KERNELS[seed], oracle.mixed_data(seed)
     options = {"weights": "w", "cluster": cluster, **kernels, **DEGREES[degree]}
     fit = npreg(FORMULA, data, bws=bandwidths(seed, scale), **options)
-    criterion, values = fit.problem.factory(method)(fit.sample), fit.choice.values
+    criterion, values = (
+        fit_of(fit).model.criterion(method, fit_of(fit).sample),
+        fit_of(fit).selection.values,
+    )
     steps = 1e-7 * np.diag([*values[:2], 1, 1])  # in log h, and in λ
     differences = [(criterion(values + s)[0] - criterion(values - s)[0]) / 2e-7 for s in steps]
     assert_allclose(criterion(values)[1](), differences, rtol=1e-5, atol=1e-7)

@@ -12,6 +12,7 @@ from statsmodels.iolib.summary2 import summary_col
 from npreg import Bandwidth, crs, npindex, npplreg, npscoef
 from npreg.bandwidths.dimensions import Continuous
 from npreg.estimators.single_index.search import LOSSES, IndexSearch
+from npreg.results.base import fit_of
 from npreg.smoothing.smoother import MEAN
 
 MODELS = {
@@ -58,7 +59,10 @@ def model(request):
 def test_row_order_shifts_and_stored_bandwidths_change_nothing(model):
     estimator, formula, _ = model
     fit = estimator(formula.replace("*", "+"), T, weights="w")
-    formula, terms = fit.dataset.formula, fit.params.index.drop("Intercept", errors="ignore")
+    formula, terms = (
+        fit_of(fit).dataset.formula,
+        fit.params.index.drop("Intercept", errors="ignore"),
+    )
     moved = T.sample(frac=1, random_state=1).assign(x=T.x + 1e4, z=T.z - 50, y=T.y + 1e5)
     other = estimator(formula, moved, weights="w")
     assert_allclose(other.params[terms], fit.params[terms], atol=1e-3)
@@ -89,13 +93,13 @@ def test_prediction_keeps_incomplete_rows_and_marks_far_ones(model):
 def test_averages_and_squares_agree_with_the_weights_themselves(model, which):
     estimator, formula, fixed = model
     fit = estimator(formula, T, weights="w", **fixed)
-    outputs = [MEAN, *(fit.block.names.index(name) for name in "xz")]
-    found = getattr(fit, which).at(fit.block.values[:30], outputs)
+    outputs = [MEAN, *(fit_of(fit).block.names.index(name) for name in "xz")]
+    found = getattr(fit_of(fit), which).at(fit_of(fit).block.values[:30], outputs)
     shares = np.random.default_rng(0).normal(size=(30, 2))
     for k in range(3):
         weights = found.weights(k, np.arange(len(T)))
         assert_allclose(found.average(shares)[:, k], weights.T @ shares, atol=1e-7)
-        assert_allclose(found.squares(Y**2)[:, k], weights**2 @ Y**2, rtol=1e-6)
+        assert_allclose(found.variances(Y**2)[:, k], weights**2 @ Y**2, rtol=1e-6)
         if estimator is not npindex:  # which is linear only to first order
             assert_allclose(weights @ Y, found.values[:, k], atol=1e-6)
 
@@ -218,7 +222,7 @@ def test_the_index_fit_and_criterion(method, response):
 def test_the_index_gradient_matches_differences(method, family, order, bandwidth, cluster):
     sample = npindex("b ~ x + z + d", T, beta=[1, 1, 1], bws=1, weights="w", cluster=cluster)
     search = IndexSearch(
-        sample._joint_sample, lambda v: Continuous(v, None, family, order, False),
+        fit_of(sample).joint_sample, lambda v: Continuous(v, None, family, order, False),
         LOSSES[method], bandwidth,
     )  # fmt: skip
     criterion, point = search.factory(search.sample), np.array([0.9, 0.8, 0.3, -0.4])
@@ -233,7 +237,7 @@ def test_the_index_is_found_where_least_squares_sees_nothing(options):
     data = {"y": np.cos(a - b + 0.5 * c) + 0.1 * e, "a": a, "b": b, "c": c}
     fit = npindex("y ~ a + b + c", data, **options)
     assert_allclose(fit.params, [1, -1, 0.5], atol=0.05)
-    assert fit.bandwidth.values["index"] == options.get("bws", fit.choice.values[0])
+    assert fit.bandwidth.values["index"] == options.get("bws", fit_of(fit).selection.values[0])
 
 
 def test_perfect_separation_has_no_standard_errors():
@@ -299,7 +303,10 @@ def test_the_spline_gradient_matches_differences(cluster):
     fit = crs(
         "y ~ x + g + d", T, degree=2, segments=2, bws=[0.2, 0.4], weights="w", cluster=cluster
     )
-    criterion, point = fit.problem.factory("cv.ls")(fit.sample), fit.choice.values
+    criterion, point = (
+        fit_of(fit).model.criterion("cv.ls", fit_of(fit).sample),
+        fit_of(fit).selection.values,
+    )
     steps = 1e-5 * np.eye(2)
     differences = [(criterion(point + s)[0] - criterion(point - s)[0]) / 2e-5 for s in steps]
     assert_allclose(criterion(point)[1](), differences, rtol=1e-5)
@@ -333,7 +340,7 @@ def test_the_spline_search_finds_interactions_and_wiggles():
         (npindex, "I(0 * y) ~ x + z", {}, "constant"),
         (npindex, "y ~ d + g", {}, "dummies alone"),
         (npindex, "y ~ x + z", {"bwmethod": "cv.aic"}, "no option"),
-        (crs, "y ~ x + z", {"degree": [3]}, "one number for each"),
+        (crs, "y ~ x + z", {"degree": [3]}, "one value for each"),
         (crs, "y ~ copy", {"degree": 3}, "do not determine"),
         (crs, "y ~ x + z", {"degree": 3, "segments": 900, "basis": "tensor"}, "too large"),
         (crs, "y ~ x", {"ckertype": "uniform"}, "no option"),

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from npreg import npreg, npsigtest
 from npreg.estimators.significance import statistic as significance
 from npreg.estimators.significance.pseudo_response import expected_weights
+from npreg.results.base import fit_of
 from npreg.sampling.resampling import Resampler
 from tests import smoother_oracle as oracle
 from tests.smoother_oracle import BWS, DESIGNS, FORMULA, sample
@@ -27,11 +28,12 @@ def test_statistic_and_draws_equal_dense_algebra(design):
     shares = oracle.shares(data, design)
 
     def restricted(data):
-        return npreg("y ~ z + g", data, bws=BWS[1:], regtype="ll", **design)._inference.sandwich
+        without_x = npreg("y ~ z + g", data, bws=BWS[1:], regtype="ll", **design)
+        return fit_of(without_x).inference.sandwich
 
     if "weights" in design:
-        fitted, w = restricted(data).fitted, fit.sample.weights
-        expected = expected_weights(fit.sample, fit.problem.dimensions)
+        fitted, w = restricted(data).fitted, fit_of(fit).sample.weights
+        expected = expected_weights(fit_of(fit).sample, fit_of(fit).model.dimensions)
         data = data.assign(y=fitted + w / expected * (data.y - fitted), w=expected)
     null = restricted(data)
     residuals = null.residuals
@@ -39,7 +41,7 @@ def test_statistic_and_draws_equal_dense_algebra(design):
         residuals = (data.y.to_numpy() - null.fitted) / (1 - null.leverage)
     slopes = oracle.weights(data, data, design, "ll", slope=True)
     variance = ((slopes * residuals @ oracle.membership(data, design).T) ** 2).sum(axis=1)
-    signs = Resampler(draws=199, seed=3).multipliers(fit.sample)
+    signs = Resampler(draws=199, seed=3).multipliers(fit_of(fit).sample)
     responses = np.column_stack([data.y, null.fitted[:, None] + signs * residuals[:, None]])
     found = shares / variance @ (slopes @ responses) ** 2
     test = npsigtest(fit, "x", nboot=199, seed=3)
@@ -71,7 +73,7 @@ def test_expected_weights_keep_only_what_the_regressors_explain(options):
     by_design = np.where(data.g == "b", 5.0, 1.0)
     for weights, tolerance in [(by_design, 1e-4), (by_design * data.w, 0.1)]:  # w alone is 0.35 off
         fit = npreg(FORMULA, data, weights=weights, **options)
-        expected = expected_weights(fit.sample, fit.problem.dimensions)
+        expected = expected_weights(fit_of(fit).sample, fit_of(fit).model.dimensions)
         assert np.mean(np.abs(expected * by_design.mean() / by_design - 1)) < tolerance
 
 

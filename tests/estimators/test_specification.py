@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from npreg import npcmstest, npreg
 from npreg.estimators.specification.statistic import statistics
+from npreg.results.base import fit_of
 from npreg.sampling.resampling import Resampler
 from tests import smoother_oracle as oracle
 from tests.smoother_oracle import BWS, DESIGNS, FORMULA, sample
@@ -26,7 +27,7 @@ def test_statistic_and_draws_equal_refitting(design):
     data = sample()
     weights = oracle.shares(data, design)
     fit = smf.wls(CUBIC, data, weights=weights).fit()
-    signs = Resampler(draws=99).multipliers(npreg(FORMULA, data, bws=BWS, **design).sample)
+    signs = Resampler(draws=99).multipliers(fit_of(npreg(FORMULA, data, bws=BWS, **design)).sample)
     refits = (sm.WLS(fit.fittedvalues + s * fit.resid, fit.model.exog, weights) for s in signs.T)
     draws = [dense_statistic(data, design, model.fit().resid) for model in refits]
     statistic = dense_statistic(data, design, fit.resid)
@@ -38,11 +39,15 @@ def test_statistic_and_draws_equal_refitting(design):
 def test_searched_bandwidths_are_judged_with_their_halves():
     data = sample()
     fit, kernel_fit = smf.ols(CUBIC, data).fit(), npreg(FORMULA, data)
-    signs = Resampler(draws=99).multipliers(kernel_fit.sample)
+    signs = Resampler(draws=99).multipliers(fit_of(kernel_fit).sample)
     errors = np.c_[fit.resid, signs * fit.resid.to_numpy()[:, None]]
     errors -= fit.model.exog @ np.linalg.lstsq(fit.model.exog, errors)[0]
-    both = (npreg(FORMULA, data, bws=kernel_fit.bandwidth.values / k).kernel for k in (1, 2))
-    largest = np.max([statistics(kernel_fit.sample, kernel, errors) for kernel in both], axis=0)
+    both = (
+        fit_of(npreg(FORMULA, data, bws=kernel_fit.bandwidth.values / k)).kernel for k in (1, 2)
+    )
+    largest = np.max(
+        [statistics(fit_of(kernel_fit).sample, kernel, errors) for kernel in both], axis=0
+    )
     assert npcmstest(fit, FORMULA, data, nboot=99).pvalue == np.mean(largest >= largest[0])
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from npreg import npcdens, npcdist, npudens, npudist
+from npreg.results.base import fit_of
 from npreg.smoothing.kernel_means import outcome_columns
 from tests import density_oracle as oracle
 
@@ -75,10 +76,10 @@ MODELS = [
 
 
 def assert_gradients_match(fit):
-    values = fit.choice.values
+    values = fit_of(fit).selection.values
     logged = np.array([term.kind == "continuous" for term in fit.bandwidth.terms])
-    for method in fit.problem.criteria:
-        criterion = fit.problem.factory(method)(fit.choice.sample)
+    for method in fit_of(fit).model.criteria:
+        criterion = fit_of(fit).model.criterion(method, fit_of(fit).selection.sample)
         steps = 1e-6 * np.diag(np.where(logged, values, 1.0))
         slopes = [(criterion(values + s)[0] - criterion(values - s)[0]) / 2e-6 for s in steps]
         np.testing.assert_allclose(criterion(values)[1](), slopes, rtol=1e-4, atol=1e-8)

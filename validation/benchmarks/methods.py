@@ -16,7 +16,8 @@ import numpy as np
 
 import npreg
 from npreg.rbridge import r_value
-from npreg.rbridge.call import BANDWIDTH_FUNCTIONS, np_call
+from npreg.rbridge.call import np_call
+from npreg.rbridge.counterparts import COUNTERPARTS
 from validation.benchmarks.problems import smooth, timed
 
 MODELS = [
@@ -89,7 +90,7 @@ def search_np(estimator, formula, options, data):
     sides = ("cx", "cy") if estimator.startswith("npc") else ("c",)
     arguments = {k.replace("cker", f"{s}ker"): v for s in sides for k, v in options.items()}
     listed = "".join(f", {name} = {value!r}" for name, value in arguments.items())
-    call = f"bw <- {BANDWIDTH_FUNCTIONS[estimator]}({formula}, data = data{listed})"
+    call = f"bw <- {COUNTERPARTS[estimator].bandwidth_function}({formula}, data = data{listed})"
     if "bwtype" not in options or estimator == "npudist":  # whose cost is linear
         return time_np(call, data=data)
     return time_np(call, data=data[:NEIGHBOUR_ROWS])[0] * (len(data) / NEIGHBOUR_ROWS) ** 2, np.nan
@@ -106,7 +107,7 @@ def searches(data, alone):
             continue
         ours, fit = timed(partial(getattr(npreg, estimator), formula, data, **options), 0.5)
         theirs = criterion = np.nan
-        if not alone and estimator in BANDWIDTH_FUNCTIONS:
+        if not alone and estimator in COUNTERPARTS:
             theirs, criterion = search_np(estimator, formula, options, data)
         times = f"{ours:.3f} | {theirs:.1f} | {theirs / ours:,.0f}"
         print(f"| {name} | {times} | {fit.criterion():.7g}, {criterion:.7g} |", flush=True)
@@ -125,7 +126,7 @@ def results(data, alone):
             fresh = iter([pickle.loads(stored) for _ in range(5)])
             ours = timed(lambda method=method, fresh=fresh: method(next(fresh), new), 0.5)[0]
             cells.append(f"{1e3 * ours:,.1f}")
-            if twin and not alone and estimator in BANDWIDTH_FUNCTIONS:
+            if twin and not alone and estimator in COUNTERPARTS:
                 code, setup = twin.format(estimator=estimator, effects=effects), np_call(fit).code()
                 setup = f"suppressWarnings(capture.output({{{setup}}}))"
                 cells[-1] += f" / {1e3 * time_np(code, setup, data=data, new=new)[0]:,.1f}"

@@ -54,7 +54,7 @@ def _check_loss(errors, tau):
 def regression(sample, fit):
     train, test, y = sample.train, sample.test, sample.case.outcome
     ols = references.least_squares(sample)
-    effects = fit.get_margeff() if fit.estimator == "npindex" else fit
+    effects = fit.get_margeff() if fit.bandwidth.estimator == "npindex" else fit
     for term in effects.params.index.drop("Intercept", errors="ignore"):
         change = typical_change(train[term]) if term in train else DUMMY_CHANGE
         ours = Estimate(effects.params[term], effects.bse[term])

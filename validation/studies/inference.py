@@ -18,6 +18,7 @@ from statsmodels.genmod.families import Binomial
 
 import npreg as package
 from npreg import npreg
+from npreg.results.base import fit_of
 
 POINTS = 25
 ROUGHNESS = 0.5 / np.sqrt(np.pi)  # ∫K² for the Gaussian kernel
@@ -175,9 +176,15 @@ def true_effects(design, names):
 
 def np_error(fit, new):
     """np's `merr`: the local variance of y itself, times ∫K² over the sum of kernel weights."""
-    rows, sample, y = fit.block.encode(new)[0], fit.block.values, fit.sample.y[:, -1]
+    rows, sample, y = (
+        fit_of(fit).block.encode(new)[0],
+        fit_of(fit).block.values,
+        fit_of(fit).sample.y[:, -1],
+    )
     weights, continuous = np.ones((len(rows), len(y))), 0
-    for k, (variable, value) in enumerate(zip(fit.block.variables, fit.choice.values, strict=True)):
+    for k, (variable, value) in enumerate(
+        zip(fit_of(fit).block.variables, fit_of(fit).selection.values, strict=True)
+    ):
         gap = rows[:, [k]] - sample[:, k]
         if variable.levels:
             weights *= np.where(gap == 0, 1 - value, value / (len(variable.levels) - 1))
@@ -197,7 +204,7 @@ def covers(limits, truth):
 def one_sample(design, seed, regtype):
     """What covered and how wide it was, and the intervals of the average effects."""
     fit = design.fit(seed, regtype)
-    first, new = fit.block.names[0], regressors(np.random.default_rng([seed, 1]), POINTS)
+    first, new = fit_of(fit).block.names[0], regressors(np.random.default_rng([seed, 1]), POINTS)
     truth, prediction = design.mean(new).to_numpy(), fit.get_prediction(new)
     limits, margin = prediction.conf_int(), 1.96 * np_error(fit, new)
     slopes = fit.get_gradients(new, first)[first].conf_int()

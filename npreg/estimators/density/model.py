@@ -157,7 +157,7 @@ def _with_one_bandwidth(model: Model, whitening: Whitening) -> Model:
         variables=[Variable(" + ".join(continuous), "continuous"), *factors],
         dimensions=whitening.parameters,
         axis_names=model.names,
-        mixed=True,
+        whitened=True,
         sample=whitening.sample,
         criteria={
             name: partial(SharedBandwidth, criterion, whitening)

@@ -10,13 +10,13 @@ from npreg.bandwidths.dimensions import Continuous
 from npreg.bandwidths.findings import Code
 from npreg.common import Ints, check_choice
 from npreg.engine.axes import Kernel
-from npreg.estimators.partially_linear.robinson import MOST_MISMATCH, PartiallyLinear, RefittedLink
+from npreg.estimators.partially_linear.robinson import MOST_MISMATCH, PartiallyLinear, RefittedCurve
 from npreg.estimators.partially_linear.search import Regression, local_degree, robinson_at
 from npreg.fitting.bandwidths import describe
 from npreg.fitting.semiparametric import SemiparametricFit, coefficients_as_averages, linear_part
 from npreg.inference.averages import Averages
+from npreg.inference.cov_types import SmootherInference
 from npreg.inference.sandwich import Sandwich
-from npreg.inference.smoothers import SmootherInference
 from npreg.outputs.bandwidth import Bandwidth
 from npreg.outputs.coefficients import Estimates
 from npreg.smoothing.correction import corrected_smoother
@@ -63,21 +63,21 @@ class PartiallyLinearFit(SemiparametricFit):
         return Estimates(names, robinson.coefficients, covariance)
 
     @property
-    def smoother(self) -> PartiallyLinear | RefittedLink:
+    def smoother(self) -> PartiallyLinear | RefittedCurve:
         if not self.is_differenced:
             return self.robinson
-        return RefittedLink(self.coefficient_fit, self.robinson.link, self.robinson)
+        return RefittedCurve(self.coefficient_fit, self.robinson.y_smoother, self.robinson)
 
     @cached_property
-    def corrected(self) -> RefittedLink:
+    def corrected(self) -> RefittedCurve:
         """x′β̂, plus the bias-corrected local fit to y − x′β̂."""
-        sample = self.robinson.link.sample
+        sample = self.robinson.y_smoother.sample
         degree = local_degree(self.model.settings["regtype"])
         size = float(np.median(local_size(sample, self.kernel, sample.x.rows)))
-        link = corrected_smoother(
+        y_smoother = corrected_smoother(
             sample, self.model.dimensions, self.selection.values, degree, size
         )
-        return RefittedLink(self.coefficient_fit, link, self.robinson)
+        return RefittedCurve(self.coefficient_fit, y_smoother, self.robinson)
 
     @cached_property
     def coefficient_fit(self) -> PartiallyLinear:
@@ -93,7 +93,7 @@ class PartiallyLinearFit(SemiparametricFit):
         for k in series:
             dimension = self.model.dimensions[k]
             assert isinstance(dimension, Continuous)
-            bandwidths[k] = _DIFFERENCING * dimension.resolution / dimension.kernel_sd
+            bandwidths[k] = _DIFFERENCING * dimension.median_gap / dimension.kernel_sd
         selection = replace(self.selection, values=bandwidths)
         narrow = robinson_at(self.model, [selection] * len(self.regressions))
         return self.robinson if narrow.absorbed().any() else narrow
@@ -141,6 +141,6 @@ class PartiallyLinearFit(SemiparametricFit):
 
 def _coefficients(smoother: Smoother, rows: Ints | None) -> Averages:
     """β̂ and its weights on the responses, from the fit to the sample or to a resample of it."""
-    robinson = smoother.plain if isinstance(smoother, RefittedLink) else smoother
+    robinson = smoother.coefficient_fit if isinstance(smoother, RefittedCurve) else smoother
     assert isinstance(robinson, PartiallyLinear)
     return coefficients_as_averages(robinson.coefficients, robinson.influence)

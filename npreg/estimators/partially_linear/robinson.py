@@ -28,7 +28,7 @@ import numpy as np
 from npreg.common import Bools, Floats
 from npreg.engine.axes import Kernel
 from npreg.sampling.sample import Sample
-from npreg.smoothing.linear_part import CombinedEstimates, Layout, applied, local_outputs
+from npreg.smoothing.linear_part import CombinedEstimates, Layout, local_outputs, smooth_columns
 from npreg.smoothing.local import Column
 from npreg.smoothing.queries import evaluate
 from npreg.smoothing.smoother import MEAN, LocalSmoother
@@ -56,7 +56,7 @@ class PartiallyLinear:
     """The fit Ê[y|z] + (x − Ê[x|z])′β̂.
 
     `kernels` holds the kernel for y and then one for each column of x. `columns` are the terms
-    of the local regressions on z, and `link` is the local regression of y.
+    of the local regressions on z, and `y_smoother` is the local regression of y.
 
     The work is done on the standardised `x` = (`matrix` − `centres`) @ `transform`, whose
     cross-products keep their precision. `coefficients` and `influence` are converted back to
@@ -72,11 +72,11 @@ class PartiallyLinear:
         self.columns = columns
         self.matrix = layout.matrix(sample.x.rows)
         self.x, self.centres, self.transform = standardise(self.matrix, sample.weights)
-        self.link = LocalSmoother(layout.smoothed_sample(sample), kernels[0], columns)
+        self.y_smoother = LocalSmoother(layout.smoothed_sample(sample), kernels[0], columns)
 
     @property
     def block_rows(self) -> int:
-        return self.link.block_rows // (1 + self.x.shape[1]) + 1
+        return self.y_smoother.block_rows // (1 + self.x.shape[1]) + 1
 
     def refit(self, sample: Sample) -> PartiallyLinear:
         return PartiallyLinear(sample, self.layout, self.kernels, self.columns)
@@ -86,11 +86,11 @@ class PartiallyLinear:
     @property
     def _z(self) -> Floats:
         """The smoothed variables at the sample's rows."""
-        return self.link.sample.x.rows
+        return self.y_smoother.sample.x.rows
 
     def y_residuals(self) -> Floats:
         """ỹ = y − Ê[y|z] at each row."""
-        return self.sample.y[:, 0] - evaluate(self.link, self._z, [MEAN])[:, 0]
+        return self.sample.y[:, 0] - evaluate(self.y_smoother, self._z, [MEAN])[:, 0]
 
     @cached_property
     def x_residuals(self) -> Floats:
@@ -109,7 +109,7 @@ class PartiallyLinear:
             x, transform = self.matrix - self.centres, self.transform
         fits = []
         for column, kernel in zip(x.T, self.kernels[1:], strict=True):
-            regression = replace(self.link.sample, y=column[:, None])
+            regression = replace(self.y_smoother.sample, y=column[:, None])
             fits.append(evaluate(LocalSmoother(regression, kernel, self.columns), z, outputs))
         return np.stack(fits, axis=2) @ transform
 
@@ -154,7 +154,7 @@ class PartiallyLinear:
         influence = self._least_squares_weights.copy()
         for start in range(0, len(self.sample), self.block_rows):
             block = slice(start, start + self.block_rows)
-            y_given_z = self.link.at(self._z[block], [MEAN])
+            y_given_z = self.y_smoother.at(self._z[block], [MEAN])
             influence -= y_given_z.average(self._least_squares_weights[block])[:, 0]
         return influence
 
@@ -210,19 +210,19 @@ class PartiallyLinear:
     # Fitted values and slopes.
 
     def at(self, rows: Floats, outputs: Sequence[int]) -> CombinedEstimates:
-        return self.combine(self.link, self, rows, outputs)
+        return self.combine(self.y_smoother, self, rows, outputs)
 
     def combine(
         self,
-        link: LocalSmoother,
+        y_smoother: LocalSmoother,
         leverage_fit: PartiallyLinear,
         rows: Floats,
         outputs: Sequence[int],
     ) -> CombinedEstimates:
-        """Ê[y|z] + (x − Ê[x|z])′β̂ or its slopes at `rows`, with Ê[y|z] from `link`.
+        """Ê[y|z] + (x − Ê[x|z])′β̂ or its slopes at `rows`, with Ê[y|z] from `y_smoother`.
 
-        Under the model's own `link`, each column of x keeps its kernel. Any other smooths x as
-        it does y, and so gives x′β̂ plus its fit to y − x′β̂. What β̂ adds to each row's leverage
+        Under the model's own `y_smoother`, each column of x keeps its kernel. Any other smooths x
+        as it does y, and so gives x′β̂ plus its fit to y − x′β̂. What β̂ adds to each row's leverage
         is computed from the `bread` of `leverage_fit`.
         """
         layout = self.layout
@@ -235,11 +235,11 @@ class PartiallyLinear:
         distinct, picks = local_outputs([link_outputs.get(output, MEAN) for output in outputs])
         factors = np.tile([float(output in link_outputs) for output in outputs], (len(rows), 1))
 
-        y_given_z = link.at(z, distinct)
-        if link is self.link:
+        y_given_z = y_smoother.at(z, distinct)
+        if y_smoother is self.y_smoother:
             x_given_z = self._x_given_z(z, distinct)
         else:
-            x_given_z = applied(y_given_z, self.x)
+            x_given_z = smooth_columns(y_given_z, self.x)
 
         # The loadings [target, output, coefficient] multiply β̂: x − Ê[x|z], or its slope.
         x_or_slopes = [
@@ -260,28 +260,31 @@ class PartiallyLinear:
         )
 
 
-class RefittedLink:
+class RefittedCurve:
     """x′β̂ plus a second estimate of g, such as the bias-corrected one.
 
-    β̂ and its inference come from the uncorrected fit `plain`, and g from smoothing y − x′β̂ with
-    `link`. `leverage_fit` is Robinson's fit at the bandwidths of `link`, and gives β̂'s part in
-    each row's leverage.
+    β̂ and its weights come from `coefficient_fit`, and g from smoothing y − x′β̂ with `y_smoother`.
+    `leverage_fit` is Robinson's fit at the bandwidths of `y_smoother`, and gives β̂'s part in each
+    row's leverage.
     """
 
     def __init__(
-        self, plain: PartiallyLinear, link: LocalSmoother, leverage_fit: PartiallyLinear
+        self,
+        coefficient_fit: PartiallyLinear,
+        y_smoother: LocalSmoother,
+        leverage_fit: PartiallyLinear,
     ) -> None:
-        self.plain = plain
-        self.link = link
+        self.coefficient_fit = coefficient_fit
+        self.y_smoother = y_smoother
         self.leverage_fit = leverage_fit
-        self.sample = plain.sample
-        # Each column of x is counted as a quarter of the link's own memory for a target.
-        self.block_rows = link.block_rows * 4 // (4 + plain.x.shape[1]) + 1
+        self.sample = coefficient_fit.sample
+        # Each column of x is counted as a quarter of the smoother's own memory for a target.
+        self.block_rows = y_smoother.block_rows * 4 // (4 + coefficient_fit.x.shape[1]) + 1
 
-    def refit(self, sample: Sample) -> RefittedLink:
-        plain = self.plain.refit(sample)
-        link = self.link.refit(plain.link.sample)
-        return RefittedLink(plain, link, self.leverage_fit.refit(sample))
+    def refit(self, sample: Sample) -> RefittedCurve:
+        coefficient_fit = self.coefficient_fit.refit(sample)
+        y_smoother = self.y_smoother.refit(coefficient_fit.y_smoother.sample)
+        return RefittedCurve(coefficient_fit, y_smoother, self.leverage_fit.refit(sample))
 
     def at(self, rows: Floats, outputs: Sequence[int]) -> CombinedEstimates:
-        return self.plain.combine(self.link, self.leverage_fit, rows, outputs)
+        return self.coefficient_fit.combine(self.y_smoother, self.leverage_fit, rows, outputs)

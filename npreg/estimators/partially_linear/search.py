@@ -110,12 +110,14 @@ def _models(dataset: Dataset, options: Options, regtype: str | None) -> dict[str
 def _bws_by_regression(bws: Any, names: list[str]) -> list[Any]:
     """`bws` has a row for each regression, or else serves for all of them."""
     if isinstance(bws, Bandwidth) and bws.by_response():
-        return by_term("bws", bws.by_response(), names)
-    if isinstance(bws, pd.DataFrame):
-        return by_term("bws", dict(bws.iterrows()), names)
-    if isinstance(bws, list | tuple | np.ndarray) and np.array(bws, dtype=object).ndim > 1:
-        return by_term("bws", bws, names) if len(bws) > 1 else [bws[0]] * len(names)
-    return [bws] * len(names)
+        rows: Any = bws.by_response()
+    elif isinstance(bws, pd.DataFrame):
+        rows = dict(bws.iterrows())
+    elif isinstance(bws, list | tuple | np.ndarray) and np.array(bws, dtype=object).ndim > 1:
+        rows = bws if len(bws) > 1 else [bws[0]] * len(names)
+    else:
+        rows = [bws] * len(names)
+    return by_term("bws, with a row for each regression,", rows, names)
 
 
 def _less_linear_part(sample: Sample, robinson: PartiallyLinear) -> Sample:

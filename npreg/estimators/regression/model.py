@@ -6,7 +6,6 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from npreg.bandwidths.selection import Selection
 from npreg.common import check_choice, check_count, checks_option_names
 from npreg.data import Dataset, build_dataset
 from npreg.estimators.regression.plugin import local_linear_plugin
@@ -35,7 +34,6 @@ from npreg.outputs.tables import Header
 from npreg.results.base import computes
 from npreg.results.regression import RegressionResults
 from npreg.smoothing.correction import corrected_smoother
-from npreg.smoothing.local import Column
 from npreg.smoothing.smoother import LocalSmoother, local_size
 
 RegressionType = Literal["lc", "ll", "lp"]
@@ -135,14 +133,15 @@ def npreg(
     dataset = build_dataset(
         formula, data, response="numeric", weights=weights, cluster=cluster, missing=missing
     )
+    model = regression_model(dataset, options, regtype, degree)
     check_not_collinear(dataset, options)
-    return KernelRegressionResults(fit_kernel_regression(dataset, options, regtype, degree))
+    return KernelRegressionResults(KernelRegressionFit(model, choose_bandwidths(model)))
 
 
-def fit_kernel_regression(
+def regression_model(
     dataset: Dataset, options: Options, regtype: RegressionType | None, degree: int | None
-) -> "KernelRegressionFit":
-    """Choose the bandwidths of a local polynomial, and fit it."""
+) -> Model:
+    """The local polynomial regression of the response on all the other variables."""
     regtype = adopted(options.bws, "regtype", regtype)
     degree = adopted(options.bws, "degree", degree)
     local_degree = _local_degree(regtype, degree)
@@ -151,8 +150,7 @@ def fit_kernel_regression(
         raise ValueError("bwmethod='plugin' is derived for local linear fits. Add regtype='ll'.")
     y = dataset.response.values
     model = local_model("npreg", dataset, options, y, columns, regtype=regtype, degree=degree)
-    model = replace(model, rules={**model.rules, "plugin": local_linear_plugin})
-    return KernelRegressionFit(model, choose_bandwidths(model), local_degree, columns)
+    return replace(model, rules={**model.rules, "plugin": local_linear_plugin})
 
 
 def _local_degree(regtype: RegressionType | None, degree: int | None) -> int:
@@ -167,18 +165,15 @@ def _local_degree(regtype: RegressionType | None, degree: int | None) -> int:
 
 
 class KernelRegressionFit(RegressionFit):
-    """A local polynomial of this `degree`, whose terms are `columns`."""
+    """A local polynomial."""
 
-    def __init__(
-        self, model: Model, selection: Selection, degree: int, columns: tuple[Column, ...]
-    ) -> None:
-        super().__init__(model, selection)
-        self.degree = degree
-        self.columns = columns
+    @property
+    def degree(self) -> int:
+        return _local_degree(self.model.settings["regtype"], self.model.settings["degree"])
 
     @cached_property
     def smoother(self) -> LocalSmoother:
-        return LocalSmoother(self.sample, self.kernel, self.columns)
+        return LocalSmoother(self.sample, self.kernel, local_columns(self.block, self.degree))
 
     @cached_property
     def corrected(self) -> LocalSmoother:

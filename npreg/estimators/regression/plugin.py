@@ -56,7 +56,7 @@ class _QuarticFit(NamedTuple):
 def _regression_plugin(variable: Continuous, sample: Sample) -> float:
     bandwidth = ruppert_sheather_wand(variable.column, sample.y[:, -1], sample.weights)
     # An exact line asks for h = ∞, and an exact curve for h = 0.
-    return min(max(bandwidth, variable.resolution / 2), _WIDEST * variable.sd)
+    return min(max(bandwidth, variable.median_gap / 2), _WIDEST * variable.sd)
 
 
 def local_linear_plugin(sample: Sample, dimensions: Sequence[Dimension]) -> Floats:
@@ -166,8 +166,8 @@ def _residual_variance(sample: Sample, bandwidth: float) -> float:
     """
     weights = sample.weights
     fit = _pilot_fit(sample, bandwidth, degree=1).at(sample.x.rows, [MEAN])
-    squared_weights = fit.squares(np.ones(len(sample)))
+    squared_weights = fit.variances(np.ones(len(sample)))
     assert squared_weights is not None
-    degrees_of_freedom = weights @ (1 - 2 * weights * fit.gain() + squared_weights[:, 0])
+    degrees_of_freedom = weights @ (1 - 2 * weights * fit.unit_leverage() + squared_weights[:, 0])
     residuals = sample.y[:, 0] - fit.values[:, 0]
     return float(weights @ residuals**2 / degrees_of_freedom) + _TINY

@@ -7,8 +7,9 @@ import pandas as pd
 
 from npreg.common import Floats, check_fraction
 from npreg.data import build_dataset
-from npreg.estimators.regression.model import fit_kernel_regression
+from npreg.estimators.regression.model import KernelRegressionFit, regression_model
 from npreg.estimators.single_index.fit import SingleIndexFit
+from npreg.fitting.bandwidths import choose_bandwidths
 from npreg.outputs.margins import Margins
 from npreg.outputs.prediction import Pointwise
 from npreg.outputs.tables import Header
@@ -100,7 +101,8 @@ def _link_panels(fit: SingleIndexFit, view: View) -> list[Panel]:
         cluster=sample.clusters if takes_clusters else None,
     )
     options = replace(options, bws=fit.selection.values, nmulti=None, undersmooth=False)
-    link = fit_kernel_regression(dataset, options, regtype="lc", degree=None)
+    model = regression_model(dataset, options, regtype="lc", degree=None)
+    link = KernelRegressionFit(model, choose_bandwidths(model))
 
     def pointwise(rows: Floats) -> Pointwise:
         return fit.within_bounds(link.pointwise(rows))

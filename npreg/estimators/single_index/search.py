@@ -15,7 +15,7 @@ import numpy as np
 
 from npreg.bandwidths.criterion import Criterion, Evaluation
 from npreg.bandwidths.dimensions import Continuous, Parameter
-from npreg.bandwidths.findings import CHANCE
+from npreg.bandwidths.findings import CRITICAL_LR
 from npreg.bandwidths.search import Optimum, search
 from npreg.common import Floats
 from npreg.engine import parallel
@@ -340,7 +340,7 @@ class IndexSearch:
         # Outcomes can fall into runs by chance, which a window of one row then predicts.
         if challenger_interpolates and self.loss is log_loss:
             return False
-        needed = 0 if incumbent_interpolates and not challenger_interpolates else CHANCE
+        needed = 0 if incumbent_interpolates and not challenger_interpolates else CRITICAL_LR
         return likelihood_ratio(self.loss, rows, incumbent.loss, challenger.loss) > needed
 
     def _best_descent(self, sample: Sample, starts: list[Floats]) -> Descent:
@@ -399,7 +399,7 @@ class IndexTuning:
     def loss(self, sample: Sample, tuned: IndexOptimum) -> tuple[float, float]:
         return self.index.factory(self._rotated(sample)).loss(tuned.optimum.values)
 
-    def smoother(self, tuned: IndexOptimum, axes: Sequence[int]) -> list[IndexOptimum]:
+    def smoother_choices(self, tuned: IndexOptimum, axes: Sequence[int]) -> list[IndexOptimum]:
         """The reference bandwidth, if it is clearly wider, along this direction and along OLS's."""
         point = tuned.optimum.values
         choices = []

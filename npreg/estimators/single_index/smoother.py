@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npreg.bandwidths.dimensions import Continuous
-from npreg.bandwidths.findings import CHANCE
+from npreg.bandwidths.findings import CRITICAL_LR
 from npreg.common import Bools, Floats
 from npreg.engine.points import Points
 from npreg.estimators.single_index.search import (
@@ -27,7 +27,7 @@ from npreg.estimators.single_index.search import (
 )
 from npreg.sampling.sample import Sample
 from npreg.smoothing.correction import corrected_smoother
-from npreg.smoothing.linear_part import CombinedEstimates, Layout, applied, local_outputs
+from npreg.smoothing.linear_part import CombinedEstimates, Layout, local_outputs, smooth_columns
 from npreg.smoothing.local import Column, polynomial_columns
 from npreg.smoothing.queries import evaluate
 from npreg.smoothing.smoother import MEAN, LocalSmoother
@@ -49,7 +49,7 @@ _SLOPE_REFERENCE = 0.75  # the first bandwidth tried, in spreads of the index ti
 _LEAST_WIDENING = 1.25  # the narrowest allowed, as a multiple of the fit's bandwidth
 _NARROWING_STEP = 1.4  # between trials, about √2; a finer step would take more passes
 # The fit's bandwidth minimises the criterion, so a wider one is allowed to lose more than chance.
-_MOST_LIKELIHOOD_RATIO = 2 * CHANCE
+_MOST_LIKELIHOOD_RATIO = 2 * CRITICAL_LR
 
 # The half-width of the central difference for m″, in the kernel's units: short enough that the
 # fitted slope is nearly linear across it.
@@ -129,7 +129,7 @@ class SingleIndex:
         matrix = self.layout.matrix(sample.x.rows)
         expanded = replace(sample, x=Points(matrix, [True] * len(self.beta)))
         if sample.clusters is None:  # a row drawn twice must not predict itself
-            expanded = expanded.with_clusters(expanded.twins)
+            expanded = expanded.with_clusters(expanded.duplicate_labels)
         search = IndexSearch(expanded, self.dimension, LOSSES[self.method], self.bandwidth)
         descent = search.descend(search.sample, search.point(self.beta, self.bandwidth))
         beta, _ = search.read(descent.point)
@@ -174,7 +174,7 @@ class SingleIndex:
         x = self._free.x
         estimates = link.at(link.sample.x.rows, [MEAN, _SLOPE])
         fitted, slopes = estimates.values.T
-        return _LinkAtSample(fitted, slopes, x - applied(estimates, x)[:, 0])
+        return _LinkAtSample(fitted, slopes, x - smooth_columns(estimates, x)[:, 0])
 
     @cached_property
     def _at_fit_bandwidth(self) -> _LinkAtSample:
@@ -270,7 +270,7 @@ class SingleIndex:
         free = self._free
         link = self._slope_link.at(index, [MEAN, _SLOPE])
         link_slope = link.values[:, 1:]
-        x_given_index, slope_of_x_given_index = applied(link, free.x).swapaxes(0, 1)
+        x_given_index, slope_of_x_given_index = smooth_columns(link, free.x).swapaxes(0, 1)
         x_residuals = (matrix[:, 1:] - free.centres) @ free.transform - x_given_index
         loadings = np.repeat((link_slope * x_residuals)[:, None], len(outputs), axis=1)
         if all(output == MEAN for output in outputs):

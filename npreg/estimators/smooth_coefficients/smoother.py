@@ -59,7 +59,7 @@ class _Estimates(LocalEstimates):
 
     at_target: Floats  # the local regressors of a row that lies at each target
 
-    def gain(self) -> Floats:
+    def unit_leverage(self) -> Floats:
         sums = self.sums
         kernel_weight = own_weight(sums.kernel, sums.pairs.targets.rows) * np.exp(-sums.log_scale)
         return kernel_weight * (self.duals[:, 0] * self.at_target).sum(axis=1)
@@ -138,10 +138,10 @@ class SmoothCoefficients:
 
         # The sample's own array is recognised by identity, which saves indexing its rows again.
         z = self.inner.x.rows if rows is self.sample.x.rows else rows[:, layout.smoothed]
-        sums = Sums(self.inner.at(z), self.kernel, local._values, local.design.terms)
+        sums = Sums(self.inner.at(z), self.kernel, local.summands, local.design.terms)
         solution = local.design.solve(sums.values, np.stack(selectors, axis=1))
         # The response was centred, which shifts the fit and the intercept but no slope.
-        _, response_centre = local._centred
+        _, response_centre = local.centred
         values = solution.estimates + response_centre * np.isin(outputs, (MEAN, intercept))
         at_target = selector(1, centred_x)
         return _Estimates(

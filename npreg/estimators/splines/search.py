@@ -340,7 +340,7 @@ class SplineSpace:
         self, tensors: Sequence[bool], values: Floats | None
     ) -> dict[bool, tuple[Shape, ...] | None]:
         """The kinds of basis that do well on a subsample, each with its best shapes there."""
-        canonical_order = np.argsort(self.sample.twins)
+        canonical_order = np.argsort(self.sample.duplicate_labels)
         shuffle = np.random.default_rng(0).permutation(len(self.sample))
         pilot = self.on(self.sample.take(canonical_order[shuffle[:_PILOT_ROWS]]))
         candidates = [pilot.descend(tensor, values) for tensor in tensors]
@@ -396,7 +396,7 @@ class SplineTuning:
             return math.inf, 1.0
         return SplineCV(sample, space.dimensions, basis, space.cells).loss(optimum.values)
 
-    def smoother(self, optimum: Candidate, axes: Sequence[int]) -> list[Candidate]:
+    def smoother_choices(self, optimum: Candidate, axes: Sequence[int]) -> list[Candidate]:
         """Lines, and cubics of few segments, in place of any richer shapes along these axes."""
         choices = []
         for simple in _SIMPLE_SHAPES:

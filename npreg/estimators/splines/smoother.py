@@ -318,7 +318,7 @@ class SplineEstimates:
         weights *= smoother.sample.weights[:, None]
         return weights.reshape(len(weights), len(self.selectors), -1)
 
-    def squares(self, noise: Floats) -> Floats:
+    def variances(self, noise: Floats) -> Floats:
         """The sandwich e′M⁻¹·(Σ L²·w²·noise·b·b′)·M⁻¹e, as [target, output]."""
         smoother, size = self.smoother, self.size
         count = len(smoother.cells)
@@ -332,7 +332,7 @@ class SplineEstimates:
         forms = [selector.forms(self.labels, sandwiches) for selector in self.selectors]
         return np.maximum(np.column_stack(forms), 0.0)
 
-    def gain(self) -> Floats:
+    def unit_leverage(self) -> Floats:
         sums = self.sums
         kernel_weight = own_weight(sums.kernel, sums.pairs.targets.rows) * np.exp(-sums.log_scale)
         return kernel_weight[self.labels] * self.selectors[0].forms(self.labels, self.inverses)

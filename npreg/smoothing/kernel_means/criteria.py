@@ -195,7 +195,7 @@ class _SquaredColumns(DensityCriterion):
             sums = Sums(self.given.held_out, kernel, weighted)
             totals, left_out = sums.values, _NO_ROWS
         else:
-            totals, left_out = sample.total_and_own(weighted)
+            totals, left_out = sample.total_and_left_out(weighted)
         shares = sample.weights / len(sample)
 
         def gradient() -> Floats:

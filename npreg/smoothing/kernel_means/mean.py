@@ -142,11 +142,11 @@ class KernelMean:
         """The same estimator on another sample."""
         return replace(self, sample=sample)
 
-    def under(self, operator: str) -> KernelMean:
+    def with_operator(self, operator: str) -> KernelMean:
         """The density ("normal") or distribution function ("integral") at these bandwidths."""
         return replace(self, operator=operator)
 
-    def given_weight(self, x: Floats, kernel: Kernel | None = None) -> KernelTerms:
+    def denominator_at(self, x: Floats, kernel: Kernel | None = None) -> KernelTerms:
         """The denominator Σ w·K at rows of the conditioning variables."""
         first = self.outcomes
         return KernelTerms(self.given, self.dimensions[first:], (kernel or self.kernel)[first:], x)
@@ -164,7 +164,7 @@ class KernelMean:
         first = self.outcomes
         # The sample's own array is recognised, which saves preparing the same points again.
         x = self.given.x.rows if rows is self.sample.x.rows else rows[:, first:]
-        denominator = self.given_weight(x, kernel)
+        denominator = self.denominator_at(x, kernel)
         higher_order = any(getattr(d, "order", 2) > 2 for d in self.dimensions[first:])
         undefined = None
         if higher_order and not self.corrected:

@@ -123,12 +123,12 @@ class KernelQuantile:
             return -influence * sparsity[:, None]
         density = self._density(roots)[:, None]
         slope = -self.cdf.estimate(roots, axis + 1)[:, None] / density
-        by_density = slope * self.cdf.under("normal").influence(roots)
+        by_density = slope * self.cdf.with_operator("normal").influence(roots)
         return -(self.cdf.influence(roots, axis + 1) + by_density) / density
 
     def _density(self, roots: Floats) -> Floats:
         """f̂ at each quantile. It is infinite at an atom, where a quantile stays put as x moves."""
-        density = self.cdf.under("normal").estimate(roots)
+        density = self.cdf.with_operator("normal").estimate(roots)
         density[np.isin(roots[:, 0], self.sample.atoms.get(0, ()))] = np.inf
         return np.where(density > 0, density, np.nan)
 

@@ -58,7 +58,7 @@ def _choose_rows(
     step = max(_BLOCK_PAIRS // len(sample), _LEAST_BLOCK_ROWS)
     for start in range(0, len(given), step):
         block = slice(start, start + step)
-        sums = density.given_weight(given[block])
+        sums = density.denominator_at(given[block])
         cumulative = sums.terms(np.ones(len(sums.values)))[:, order].cumsum(axis=1)
         thresholds = shares[block, None] * cumulative[:, -1:]
         places[block] = (cumulative[:, :-1] <= thresholds).sum(axis=1)
