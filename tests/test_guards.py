@@ -26,6 +26,8 @@ from npreg import (
     npudens,
     npudist,
 )
+from npreg.bandwidths.findings import Code, Finding
+from npreg.bandwidths.groupings import group_labels
 from npreg.results.base import fit_of
 
 rng = np.random.default_rng
@@ -105,6 +107,15 @@ def test_values_that_differ_by_rounding_are_tied():
     data = schools()
     data["x"] *= 1 + 1e-15 * rng(1).integers(-2, 3, len(data))
     assert codes(npreg("y ~ x", data)) == ["tied_values"]
+
+
+def test_a_common_value_stays_apart_however_it_was_rounded():
+    x = np.append(np.full(40, 0.3), np.repeat(rng(0).uniform(1, 2, 50), 4))
+    x[:20] = 0.1 * 3
+    sample = fit_of(npreg("y ~ x", {"x": x, "y": np.sin(x)}, bws=[1])).sample
+    labels = group_labels(sample, Finding(Code.TIED_VALUES, (0,)))
+    assert len(set(labels[:40])) == 40
+    assert len(set(labels[40:])) == 50
 
 
 def test_groups_join_the_clusters_that_they_hold():

@@ -5,6 +5,9 @@ import re
 import typing
 from importlib.metadata import version
 
+import numpy as np
+import pandas as pd
+import pyarrow
 import pytest
 
 import npreg
@@ -74,3 +77,20 @@ def test_completion_offers_only_documented_members(estimator):
 
 def test_version():
     assert npreg.__version__ == version("npreg")
+
+
+@pytest.mark.parametrize("bws", [{2, 1}, b"ab", pd.DataFrame([[0.5, 0.2]], columns=[1, 2])])
+def test_values_without_an_order_of_terms_are_refused(bws):
+    with pytest.raises((TypeError, ValueError), match="bws"):
+        npreg.npreg("y ~ x + z", DATA, bws=bws)
+
+
+@pytest.mark.parametrize("bws", [(1, 2), np.array([1, 2]), pyarrow.array([1, 2]), {"z": 2, "x": 1}])
+def test_any_sequence_or_dict_gives_values_by_term(bws):
+    assert npreg.npreg("y ~ x + z", DATA, bws=bws).bandwidth.values.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("option", ["seed", "guards", "cov_type", "n_jobs"])
+def test_none_is_refused_where_it_is_not_the_default(option):
+    with pytest.raises(ValueError, match=option):
+        npreg.npreg("y ~ x", DATA, **{option: None})

@@ -295,6 +295,11 @@ def is_continuous(dimensions: Sequence[Dimension]) -> Bools:
     return np.array([isinstance(dimension, Continuous) for dimension in dimensions], dtype=bool)
 
 
+def reference_scale(rows: float, dimensions: Sequence[Dimension]) -> float:
+    """n^(−1/p) for the `rate` p: the order of the best h, in standard deviations."""
+    return rows ** (-1 / rate(dimensions))
+
+
 def rate(dimensions: Sequence[Dimension]) -> int:
     """The number p for which the best h shrinks as n^(−1/p), and the best λ as n^(−2/p).
 

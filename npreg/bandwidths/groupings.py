@@ -175,7 +175,7 @@ def _cell_labels(sample: Sample, axes: tuple[int, ...]) -> Ints:
 
 def _has_common_value(sample: Sample, axis: int) -> Bools:
     """Which rows have a value that is too common to be one cluster's."""
-    values, ranks = sample.x.distinct(axis)
+    values, ranks = _merged_values(sample, axis), _value_ranks(sample, axis)
     share = _COMMON_SHARE_ON_A_GRID if on_a_grid(values) else _COMMON_SHARE
     is_common = np.bincount(ranks) >= max(_COMMON_ROWS, share * len(sample))
     return is_common[ranks]

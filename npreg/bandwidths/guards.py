@@ -21,7 +21,7 @@ import numpy as np
 
 from npreg.bandwidths import shapes
 from npreg.bandwidths.criterion import Criterion
-from npreg.bandwidths.dimensions import Continuous, Dimension, is_continuous, rate
+from npreg.bandwidths.dimensions import Continuous, Dimension, is_continuous, rate, reference_scale
 from npreg.bandwidths.findings import Code, Finding
 from npreg.bandwidths.groupings import HOLD_OUTS, clustered, holding_out
 from npreg.bandwidths.hold_out import HoldOutGuard
@@ -100,7 +100,7 @@ class BandwidthSearch:
         for multiple in _SMOOTHER_MULTIPLES:
             values = optimum.values.copy()
             for k, dimension in to_widen.items():
-                scale = len(dimension.column) ** (-1 / rate(self.dimensions))
+                scale = reference_scale(len(dimension.column), self.dimensions)
                 bandwidth = min(dimension.start(multiple * scale), dimension.limits()[1])
                 values[k] = max(values[k], bandwidth)
             if (values > _LEAST_WIDENING * previous).any():

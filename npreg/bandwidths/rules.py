@@ -12,6 +12,7 @@ from npreg.bandwidths.dimensions import (
     Dimension,
     is_continuous,
     rate,
+    reference_scale,
 )
 from npreg.bandwidths.neighbours import Neighbours
 from npreg.bandwidths.plugin import sheather_jones
@@ -35,7 +36,7 @@ _UNDERSMOOTHING = 1.5  # taken off the rate; more would leave less bias, and mor
 
 def normal_reference(sample: Sample, dimensions: Sequence[Dimension]) -> Floats:
     """np's rule: h = 1.059224·s·n^(−1/(2r + q)) whatever the kernel, and λ = 0."""
-    scale = NORMAL_REFERENCE * sample.effective_size ** (-1 / rate(dimensions))
+    scale = NORMAL_REFERENCE * reference_scale(sample.effective_size, dimensions)
     return np.array([scale * d.spread if isinstance(d, Continuous) else 0.0 for d in dimensions])
 
 

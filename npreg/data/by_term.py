@@ -35,8 +35,11 @@ def by_term(option: str, given: Any, names: Sequence[str], default: Any = _REQUI
             raise ValueError(f"{option} has no value for {absent}.")
         return [given.get(name, default) for name in names]
 
-    if np.iterable(given) and not isinstance(given, str):
+    # NumPy reads any array-like, and takes what has no order, such as a set, for a single value.
+    if isinstance(given, list | tuple):
         values = list(given)
+    elif np.ndim(given):
+        values = np.asarray(given).tolist()
     elif default is _REQUIRED:
         values = [given]
     else:

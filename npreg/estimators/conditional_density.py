@@ -1,6 +1,6 @@
 """Conditional densities."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -139,11 +139,15 @@ class ConditionalDensityFit(ConditionalFit):
 
     quantity = "Conditional density"
 
-    def quantiles(self, probabilities: Floats, given: Floats) -> Floats:
-        """The outcome's quantiles, as [row of the conditioning variables, probability]."""
+    def quantile_function(self, probabilities: Floats) -> Callable[[Floats], Floats]:
+        """From rows of the conditioning variables to the outcome's quantiles [row, probability]."""
         cdf = self.invertible_distribution_function()
-        columns = [quantiles(cdf, np.full(len(given), p), given) for p in probabilities]
-        return np.column_stack(columns)
+
+        def at(given: Floats) -> Floats:
+            columns = [quantiles(cdf, np.full(len(given), p), given) for p in probabilities]
+            return np.column_stack(columns)
+
+        return at
 
     def draw(self, rng: np.random.Generator, given: Floats) -> Floats:
         """Random coded outcomes, one set for each row of the conditioning variables."""
@@ -171,7 +175,7 @@ class ConditionalDensityResults(ConditionalResults[ConditionalDensityFit]):
         """The outcomes at which `cdf` reaches `p`: a row per row of `new`, a column per p."""
         fit, probabilities = self._fit, read_probabilities("p", p)
         columns = pd.Index(probabilities, name="p")
-        coded = self._frame(partial(fit.quantiles, probabilities), new, columns, fit.given)
+        coded = self._frame(fit.quantile_function(probabilities), new, columns, fit.given)
         return coded.apply(lambda column: self._decoded(column.to_frame()).iloc[:, 0])
 
     @computes

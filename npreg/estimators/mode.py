@@ -27,6 +27,7 @@ from npreg.fitting.options import (
     read_options,
 )
 from npreg.fitting.outcomes import conditional_density_model
+from npreg.inference import classification
 from npreg.outputs.prediction import Pointwise, Predictions
 from npreg.outputs.tables import Header
 from npreg.results.base import Results, computes
@@ -122,7 +123,7 @@ def npconmode(
 
 
 class ModeFit(ConditionalFit):
-    """Each level's probability. Where only one estimate fits, it is the last level's."""
+    """Each level's probability. `estimate`, which a contour plot draws, is the last level's."""
 
     quantity = "Probability"
 
@@ -216,14 +217,13 @@ class ModeResults(Results[ModeFit]):
     @computes
     def accuracy(self) -> float:
         """The share of the sample that is classified correctly: np's CCR."""
-        return float(self._fit.confusion.trace() / self.nobs)
+        return classification.accuracy(self._fit.confusion / self.nobs)
 
     @property
     @computes
     def mcfadden(self) -> float:
         """The McFadden-Puig-Kerschner measure: `accuracy` less the squared shares of errors."""
-        squares = (self._fit.confusion / self.nobs) ** 2
-        return self.accuracy - float(squares.sum() - squares.trace())
+        return classification.mcfadden(self._fit.confusion / self.nobs)
 
     def _header(self) -> Header:
         return [*super()._header(), ("Accuracy", self.accuracy), ("McFadden", self.mcfadden)]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from npreg.bandwidths.dimensions import Continuous, rate
+from npreg.bandwidths.dimensions import Continuous, reference_scale
 from npreg.bandwidths.findings import Code, Finding
 from npreg.bandwidths.guards import group_floors, half_gap_floors
 from npreg.bandwidths.rules import undersmoothed
@@ -107,7 +107,7 @@ def guard_records(model: Model, selection: Selection) -> tuple[GuardRecord, ...]
 
 def describe(model: Model, selection: Selection) -> Bandwidth:
     """The bandwidths as users see and store them."""
-    scale = len(model.sample) ** (-1 / rate(model.dimensions))
+    scale = reference_scale(len(model.sample), model.dimensions)
     terms = []
     for variable, dimension, value in zip(
         model.variables, model.dimensions, selection.values.tolist(), strict=True
@@ -142,7 +142,10 @@ def describe(model: Model, selection: Selection) -> Bandwidth:
 
 
 def lowest_searched(model: Model, selection: Selection, k: int) -> float:
-    """The floor that the guards put under bandwidth k, as far as the selection still shows it."""
+    """The least value that the guards let the search give bandwidth k; 0 if they set none.
+
+    A floor against a comb or too few neighbours is not stored, so the chosen value stands for it.
+    """
     value = float(selection.values[k])
     for finding in selection.findings:
         if finding.code in (Code.COMB, Code.FEW_NEIGHBOURS) and k in finding.axes:

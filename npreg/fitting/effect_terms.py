@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from npreg.common import Floats, chosen_names
+from npreg.common import Floats, chosen_names, nan_where
 from npreg.data import Block, Variable
 
 _STEP = 1e-5  # of a column's scale: a central difference then errs by about 1e-10
+_LEAST_SIZE = 1e-6  # of that scale; a step relative to a smaller value would be lost in rounding
 
 
 @dataclass(frozen=True)
@@ -168,17 +169,29 @@ def term_derivatives(block: Block, frame: pd.DataFrame, column: str) -> Floats:
     x = frame[column].to_numpy(float)
     scale = float(np.nanstd(x)) or float(np.nanmax(np.abs(x))) or 1.0
     # A small value takes a small step, as a logarithm needs.
-    step = _STEP * np.where(x == 0, scale, np.clip(np.abs(x), 1e-6 * scale, scale))
-    here = block.encode(frame)[0]
-    sides = []
-    for sign, end in (1, np.nanmax(x)), (-1, np.nanmin(x)):
-        # Past the data a term may be undefined, as a root is below 0.
-        stays = (x == end) & (np.nanmax(x) > np.nanmin(x))
-        moved = np.where(stays, x, x + sign * step)
-        change = block.encode(frame.assign(**{column: moved}))[0] - here
-        sides.append(change / np.where(stays, np.nan, moved - x)[:, None])
-    above, below = np.where(np.isnan(sides), sides[::-1], sides)
-    gentler = np.where(np.abs(above) < np.abs(below), above, below)
-    smooth = np.abs(above - below) <= np.abs(gentler)
-    rates = np.nan_to_num(np.where(smooth, (above + below) / 2, gentler))
-    return rates * [not variable.levels for variable in block.variables]
+    step = _STEP * np.where(x == 0, scale, np.clip(np.abs(x), _LEAST_SIZE * scale, scale))
+    forward = _one_sided_derivatives(block, frame, column, step, np.nanmax(x))
+    backward = _one_sided_derivatives(block, frame, column, -step, np.nanmin(x))
+    # Where one side is undefined, the other serves for both.
+    forward = np.where(np.isnan(forward), backward, forward)
+    backward = np.where(np.isnan(backward), forward, backward)
+    # At a jump or a kink the two disagree, and the gentler is the one that does not cross it.
+    gentler = np.where(np.abs(forward) < np.abs(backward), forward, backward)
+    smooth = np.abs(forward - backward) <= np.abs(gentler)
+    derivatives = np.nan_to_num(np.where(smooth, (forward + backward) / 2, gentler))
+    is_factor = [bool(variable.levels) for variable in block.variables]
+    return np.where(is_factor, 0.0, derivatives)
+
+
+def _one_sided_derivatives(
+    block: Block, frame: pd.DataFrame, column: str, step: Floats, end: float
+) -> Floats:
+    """Difference quotients over a signed `step`. They are NaN at the column's `end` on that side.
+
+    Past the data a term may be undefined, as a root is below 0.
+    """
+    x = frame[column].to_numpy(float)
+    at_end = (x == end) & (np.nanmax(x) > np.nanmin(x))
+    moved = np.where(at_end, x, x + step)
+    change = block.encode(frame.assign(**{column: moved}))[0] - block.encode(frame)[0]
+    return change / nan_where(at_end, moved - x)[:, None]

@@ -1,15 +1,16 @@
 """Regressors whose separate effects no amount of data could tell apart."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
-from npreg.common import Bools, Floats
+from npreg.common import Bools, Floats, nan_where
 from npreg.data import Block, Dataset, collinear_columns
 from npreg.engine.points import add_by_label
 from npreg.fitting.options import Options
-from npreg.outputs.coefficients import Estimates
+from npreg.outputs.coefficients import Estimates, without_variances
 
 _NOTABLE_BIAS = 0.5  # standard errors; a 95% interval would still cover 92%
 _ROUNDING = 1e-7  # of a column's range; it allows for a dependence stored in single precision
@@ -24,7 +25,16 @@ def check_not_collinear(dataset: Dataset, options: Options) -> None:
         raise ValueError(f"{aliased} are collinear, so their effects are unknown. Remove one.")
 
 
+def refuse_collinear(block: Block, axes: Sequence[int], consequence: str) -> None:
+    """Refuse these variables if one is a linear function of others, and say what would follow."""
+    if len(axes) > 1:
+        names = [block.names[k] for k in axes]
+        if aliased := collinear_columns(block.values[:, axes], names):
+            raise ValueError(f"{aliased} are collinear, so {consequence}. Remove one.")
+
+
 def aliased_numbers(dataset: Dataset) -> list[str]:
+    """The numeric regressors, linear or smoothed, that take part in an exact linear relation."""
     names, columns = _numbers(dataset)
     return collinear_columns(columns, names) if len(names) > 1 else []
 
@@ -42,25 +52,43 @@ def absorbed_by_factors(dataset: Dataset) -> list[str]:
     return [name for name in names if name in found]
 
 
-def admitting_ignorance(
-    found: Estimates, bias: Floats, unknown: Bools
+def overlap_bias(distances: Sequence[Floats], shares: Floats, fitted: Floats) -> Floats:
+    """How far off an average of contrasts may be, for the rows that a level does not reach.
+
+    Each of `distances` is `Support.distance` for one level. At distance d from a level's rows, its
+    mean is taken to be off by d standard deviations of the `fitted` values. These errors are
+    averaged under `shares` [row, ...], and those of different levels add in quadrature.
+    """
+    squares = np.zeros(shares.shape[1:])
+    for distance in distances:
+        squares += (distance @ shares) ** 2
+    return np.sqrt(squares) * np.nanstd(fitted)
+
+
+def allow_for_identification(
+    estimates: Estimates, bias: Floats, unidentified: Bools
 ) -> tuple[Estimates, list[str]]:
-    """Estimates with each notable `bias` as a further error and NaN where `unknown`, and why."""
-    widened, doubts = (bias**2 > _NOTABLE_BIAS**2 * np.diag(found.cov)) & ~unknown, []
-    if names := "; ".join(compress(found.names, widened)):
+    """The estimates as far as the data identify them, and the reasons for any change.
+
+    A notable `overlap_bias` is added to an estimate's error. An unidentified estimate is NaN.
+    """
+    widened = (bias**2 > _NOTABLE_BIAS**2 * np.diag(estimates.cov)) & ~unidentified
+    doubts = []
+    if names := "; ".join(compress(estimates.names, widened)):
         doubts.append(
             f"The groups do not overlap for {names}: some rows have no counterpart at the other "
             "level, so the error allows for what the data cannot show. Restrict the sample to "
             "where they overlap, join exclusive dummies into one factor, or assume a partially "
             "linear form."
         )
-    if names := "; ".join(compress(found.names, unknown)):
+    if names := "; ".join(compress(estimates.names, unidentified)):
         doubts.append(
             f"There is no estimate for {names}: other regressors determine it, so it cannot "
             "move while they stay. Remove one of them."
         )
-    cov, known = found.cov + np.diag(widened * bias**2), np.where(unknown, np.nan, 1.0)
-    return replace(found, values=found.values * known, cov=cov * np.outer(known, known)), doubts
+    cov = estimates.cov + np.diag(np.where(widened, bias**2, 0.0))
+    values = nan_where(unidentified, estimates.values)
+    return replace(estimates, values=values, cov=without_variances(cov, unidentified)), doubts
 
 
 def _factors(block: Block) -> list[int]:

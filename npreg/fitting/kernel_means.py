@@ -40,7 +40,12 @@ class KernelMeanFit(Fit):
     def pointwise_of(
         self, estimand: KernelEstimate, rows: Floats, axis: int | None = None
     ) -> Pointwise:
-        """A mean or a quantile, or its gradient along `axis`, with what its interval needs."""
+        """A mean or a quantile, or its gradient along `axis`, with what its interval needs.
+
+        The interval rests on the bias-corrected refit, or on the plain estimate where that refit
+        is not `correctable`. A mean's interval also counts one more row at the point, so that it
+        does not shrink to nothing where there are no data.
+        """
         cov_type, resampler = self.options.cov_type, self.options.resampler
         inference = KernelMeanInference(estimand, axis, cov_type, resampler)
         estimate = estimand.estimate(rows, axis)

@@ -8,7 +8,8 @@ import numpy as np
 
 from npreg.bandwidths.rules import RULES_OF_THUMB
 from npreg.common import Floats
-from npreg.data import Block, Dataset, collinear_columns
+from npreg.data import Block, Dataset
+from npreg.fitting.identification import refuse_collinear
 from npreg.fitting.model import Model, make_dimensions, make_sample
 from npreg.fitting.options import Options
 from npreg.smoothing.criteria import CorrectedAic, LeastSquaresCV
@@ -55,10 +56,8 @@ def local_columns(block: Block, degree: int) -> tuple[Column, ...]:
             f"degree={degree} in {len(axes)} continuous variables makes {count:,} local terms; "
             f"the limit is {MOST_COLUMNS}. Lower the degree."
         )
-    if degree and len(axes) > 1:
-        aliased = collinear_columns(block.values[:, axes], [block.names[k] for k in axes])
-        if aliased:
-            raise ValueError(f"{aliased} are collinear, so their slopes are unknown. Remove one.")
+    if degree:
+        refuse_collinear(block, axes, "their slopes are unknown")
     columns = polynomial_columns(axes, degree)
     if degree < 2:
         return columns

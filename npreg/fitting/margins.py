@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress, product
+from itertools import chain, compress, product
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from npreg.common import Floats, Ints, check_choice
 from npreg.data import Block, Dataset
 from npreg.engine.points import Points
 from npreg.fitting.effect_terms import ColumnChange, ColumnSlope, Effect, TermEffect
-from npreg.fitting.identification import admitting_ignorance
+from npreg.fitting.identification import allow_for_identification, overlap_bias
 from npreg.inference.averages import Averages
 from npreg.inference.cov_types import SmootherInference
 from npreg.inference.effects import Quantity, Steps, Summand, average_quantities, slope_parts
@@ -57,13 +57,15 @@ class Averaging:
         groups: Ints,
     ) -> tuple[Estimates, list[str], list[str]]:
         """The averages by scenario, effect and group; notes on them; and reasons for doubt."""
-        tables = [
+        by_scenario = [
             [self._quantity(effect, at) for effect in effects] or [Quantity([Summand(at.rows)])]
             for at in scenarios
         ]
         noise = np.nan_to_num(self.inference.sandwich.residuals**2)
-        averages, cov, df = self.inference.of_averages(partial(_averages, tables, groups, noise))
-        quantities = [quantity for table in tables for quantity in table]
+        averages, cov, df = self.inference.of_averages(
+            partial(_averages, by_scenario, groups, noise)
+        )
+        quantities = list(chain.from_iterable(by_scenario))
         notes, doubts, count = [], [], int(groups.max()) + 1
 
         has_steps = np.repeat([_has_steps(each) for each in quantities], count)
@@ -78,10 +80,10 @@ class Averaging:
             )
         shares = _shares(groups, count, self._sample_weights)
         bias = np.concatenate(
-            [self._bias(each, shares / shares.sum(axis=0)) for each in quantities]
+            [self._overlap_bias(each, shares / shares.sum(axis=0)) for each in quantities]
         )
         unknown = np.repeat([self._is_absorbed(each) for each in quantities], count)
-        estimates, more = admitting_ignorance(
+        estimates, more = allow_for_identification(
             Estimates(names, averages.values, cov, df), bias, unknown
         )
         return estimates, notes, doubts + more
@@ -124,39 +126,51 @@ class Averaging:
         moved = [part.fixed[0] if part.fixed else part.output for part in quantity.parts]
         return any(axis in self.absorbed for axis in moved)
 
-    def _bias(self, quantity: Quantity, shares: Floats) -> Floats:
-        """By group, how far off an average may be for the rows that it sets where there are none.
-
-        A standard deviation away from any row, the mean may differ by as much as it varies.
-        """
-        squares, first = np.zeros(shares.shape[1]), quantity.parts[0]
-        if self.support is None or first.output != MEAN or first.factors is not None:
-            return squares
-        for part in filter(None, (first, quantity.baseline)):
-            if part.fixed or part.rows is not self.block.values:
-                distance = self.support.distance(part.at, part.fixed and part.fixed[0])
-                squares += (distance @ shares) ** 2
-        return np.sqrt(squares) * np.nanstd(self.inference.sandwich.fitted)
+    def _overlap_bias(self, quantity: Quantity, shares: Floats) -> Floats:
+        """`overlap_bias` by group, for a quantity that moves rows to other values."""
+        first = quantity.parts[0]
+        distances = []
+        if self.support is not None and first.output == MEAN and first.factors is None:
+            for part in filter(None, (first, quantity.baseline)):
+                if part.fixed is not None:
+                    axis, _ = part.fixed
+                    distances.append(self.support.distance(part.at, axis))
+                elif part.rows is not self.block.values:
+                    distances.append(self.support.distance(part.at))
+        return overlap_bias(distances, shares, self.inference.sandwich.fitted)
 
 
 def _has_steps(quantity: Quantity) -> bool:
+    """Whether a slope is taken as a step between two fits at some rows."""
     return len(quantity.parts) > 1 and any(part.output == MEAN for part in quantity.parts)
 
 
 def _shares(groups: Ints, count: int, weights: Floats) -> Floats:
+    """Each row's weight in each group's average, as [row, group], before it is normalised."""
     return (groups[:, None] == np.arange(count)) * weights[:, None]
 
 
 def _averages(
-    tables: list[list[Quantity]], groups: Ints, noise: Floats, smoother: Smoother, rows: Ints | None
+    by_scenario: list[list[Quantity]],
+    groups: Ints,
+    noise: Floats,
+    smoother: Smoother,
+    rows: Ints | None,
 ) -> Averages:
     """Every scenario's averages, for a smoother fitted to these rows of the sample (None: all)."""
     count, weights = int(groups.max()) + 1, smoother.sample.weights
     shares = _shares(groups if rows is None else groups[rows], count, weights)
     if rows is not None:
-        tables = [[quantity.take(rows) for quantity in table] for table in tables]
-    own = noise if rows is None else None  # a resample needs only the values
-    return Averages.join([average_quantities(smoother, table, shares, own) for table in tables])
+        by_scenario = [
+            [quantity.take(rows) for quantity in quantities] for quantities in by_scenario
+        ]
+    error_variances = noise if rows is None else None  # a resample needs only the values
+    return Averages.join(
+        [
+            average_quantities(smoother, quantities, shares, error_variances)
+            for quantities in by_scenario
+        ]
+    )
 
 
 def read_scenarios(at: Any, block: Block, frame: pd.DataFrame) -> dict[str, Scenario]:
@@ -188,7 +202,7 @@ def read_groups(over: Any, dataset: Dataset) -> tuple[list[str], Ints]:
         keys = dataset.aligned(over, "over").to_frame(over.name or "group")
     else:
         columns = [over] if isinstance(over, str) else list(over)
-        if not all(isinstance(column, str) for column in columns):
+        if not columns or not all(isinstance(column, str) for column in columns):
             raise ValueError(
                 "over must name columns of the model. For other groups, pass a Series."
             )

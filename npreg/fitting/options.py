@@ -106,11 +106,11 @@ def read_options(
 ) -> Options:
     """The shared options among a call's arguments. An estimator passes its `locals()`.
 
-    None asks for an option's default. A `Bandwidth` in `bws` supplies the kernels that it was
-    chosen with. `bwtypes` are those that have a meaning for this estimator.
+    The kernel and bootstrap options are None unless given. A `Bandwidth` in `bws` then supplies
+    the kernels that it was chosen with. `bwtypes` are those that this estimator can use.
     """
     bws = arguments.get("bws")
-    given = {field.name: arguments.get(field.name) for field in fields(Options)}
+    given = {each.name: arguments[each.name] for each in fields(Options) if each.name in arguments}
     for name in KERNEL_OPTIONS:
         if name in arguments:
             given[name] = adopted(bws, name, given[name])
@@ -120,7 +120,10 @@ def read_options(
             "not in the variables' units."
         )
     _check_covariance(arguments)
-    options = Options(**{name: value for name, value in given.items() if value is not None})
+    for name in (*KERNEL_OPTIONS, *_BOOTSTRAP_OPTIONS):
+        if name in given and given[name] is None:
+            del given[name]
+    options = Options(**given)
     if options.bwtype != "fixed":
         _check_neighbours(options, bwtypes)
     return options

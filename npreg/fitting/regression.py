@@ -168,6 +168,13 @@ class RegressionFit(Fit):
         lengths = np.sqrt(weights @ response**2) * np.sqrt(weights @ fitted**2)
         return float(weights @ (response * fitted) / lengths) ** 2 if lengths else 0.0
 
+    @property
+    def rsquared_adj(self) -> float:
+        n = self.dataset.nobs
+        if not n > self.df_model:
+            return np.nan
+        return 1 - (1 - self.rsquared) * (n - 1) / (n - self.df_model)
+
     def find_doubts(self) -> list[str]:
         sample, doubts = self.smoother.sample, super().find_doubts()
         order = np.argsort(sample.x.rows[:, 0], kind="stable")
@@ -267,7 +274,10 @@ class RegressionFit(Fit):
 
     @property
     def needs_overlap(self) -> bool:
-        """Whether a contrast is known only where both levels have rows, for want of a form."""
+        """Whether a contrast is identified only where both levels have rows.
+
+        It is False where the model's form, such as a linear part, carries the contrast elsewhere.
+        """
         return True
 
     @cached_property

@@ -53,7 +53,7 @@ def coefficients_as_averages(coefficients: Floats, weights: Floats) -> Averages:
 
     Unlike an average effect, a coefficient has no spread over the rows to add to its variance.
     """
-    return Averages(coefficients, weights, np.zeros_like(weights), 0)
+    return Averages(coefficients, weights, spread=np.zeros_like(weights), undefined=0)
 
 
 class SemiparametricFit(RegressionFit):

@@ -24,8 +24,8 @@ _TINY = 1e-307  # stands in for a divisor of 0
 class Averages:
     """Estimates that are weighted sums of the responses, such as means of outputs over the rows.
 
-    A model's coefficients take this form too. Their `weights` are their influence, and their
-    `spread` is 0, since a coefficient is the same at every row.
+    A model's coefficients take this form too. Their `spread` is 0, since a coefficient is the
+    same at every row.
 
     Attributes
     ----------

@@ -2,14 +2,13 @@
 
 Start here to follow a standard error. For a coefficient of y = x′β + g(z) + e the steps are:
 
-1. The model writes β̂ = Σ_j a_j·y_j, where a_j is row j's influence
-   (see `npreg.smoothing.linear_part`).
-2. It gives `SmootherInference.of_averages` a function that returns β̂ and the a_j as `Averages`.
-3. `Sandwich.residuals` rescales each residual for its leverage in the whole fit, so that e_j²
-   estimates the variance of the error. `CombinedEstimates` supplies the leverage. By default
-   that fit is the bias-corrected one (see `npreg.smoothing.correction`).
-4. `Sandwich.of_averages` returns the covariance Σ_j a_j·a_j′·e_j², with a_j·e_j first summed
-   within any clusters, and Satterthwaite's degrees of freedom.
+1. The model writes β̂ = Σ_j l_j·y_j, where l are its smoother weights.
+2. It gives `SmootherInference.of_averages` a function that returns β̂ and the l_j as `Averages`.
+   Under the pairs and block bootstraps, that function is called on each resample too.
+3. `Sandwich.residuals` gives e_j: the residuals of the bias-corrected fit, rescaled for their
+   leverage. With clusters they also carry the small-sample corrections.
+4. `Sandwich.of_averages` hands each row's influence l_j·e_j to the `SamplingDesign`, which sums
+   it within any clusters and forms the covariance. Degrees of freedom are Satterthwaite's.
 5. Under `cov_type="bootstrap"`, the covariance of the draws replaces that of step 4.
 
 An average effect takes the same path, and an estimate at a point goes through `at_points`.

@@ -117,7 +117,7 @@ class KernelMeanInference:
         else:
             blocks = self._influence(rows)
             squares = np.concatenate([self._design.variances(block.T) for block in blocks])
-        return squares * self._design.centring_factor
+        return squares * self._design.small_sample_factor
 
     def covariance(self, rows: Floats) -> Floats:
         """The covariance matrix of the estimates at these rows."""
@@ -131,7 +131,7 @@ class KernelMeanInference:
             )
         # Totals are taken block by block, so that only the units' need be held.
         totals = np.hstack([design.totals(block.T) for block in self._influence(rows)])
-        return design.of_units.covariance(totals) * design.centring_factor
+        return design.of_units.covariance(totals) * design.small_sample_factor
 
     def _influence(self, rows: Floats) -> Iterator[Floats]:
         """The influence [row, sample row], for one block of the rows at a time."""

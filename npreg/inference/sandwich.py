@@ -2,10 +2,12 @@
 
 An estimate Σ l_j·y_j has variance Σ l_j²·e_j². With H the smoother matrix, which takes the
 responses to the fitted values, e_j is the residual divided by √(1 − 2H_jj + Σ_k H_jk²). For
-least squares that is HC2. With clusters, l_j·e_j is first summed within each.
+least squares that is HC2. With clusters, e_j gets two more corrections (see `Sandwich.residuals`),
+and l_j·e_j is first summed within each.
 
 The degrees of freedom are Satterthwaite's (Σ s)²/Σ s², where s is each independent unit's
-expected contribution to the variance. For independent rows that is (Σ l²)²/Σ l⁴.
+expected contribution to the variance. For independent rows that is (Σ l²)²/Σ l⁴. At a point, which
+rests on few clusters, s also allows for the correlation within them. For an average it does not.
 
 At points there are two routes. The *exact* one forms the weights l, at a cost of targets times
 rows. The *quick* one gets the same variance from kernel sums, but only rough degrees of freedom.
@@ -54,7 +56,7 @@ class _InSample(NamedTuple):
     """The fit at each row j of the sample."""
 
     fitted: Floats
-    gain: Floats  # H_jj over the row's sampling weight
+    leverage_per_weight: Floats  # H_jj over the row's sampling weight
     squared_weights: Floats  # Σ_k H_jk²
     status: Floats  # the solver's
 
@@ -90,8 +92,11 @@ class Sandwich:
 
     @property
     def leverage(self) -> Floats:
-        """H_jj, the weight of each row's response in its own fitted value."""
-        return self._in_sample.gain * self.sample.weights
+        """H_jj, the weight of each row's response in its own fitted value.
+
+        In a model with coefficients, their small part in it is approximated.
+        """
+        return self._in_sample.leverage_per_weight * self.sample.weights
 
     @property
     def stabilised(self) -> int:
@@ -110,7 +115,12 @@ class Sandwich:
 
     @cached_property
     def residuals(self) -> Floats:
-        """The e_j of the sandwich: residuals rescaled to the variance of the errors."""
+        """The e_j of the sandwich: residuals rescaled to the variance of the errors.
+
+        Each is divided by √(1 − 2H_jj + Σ_k H_jk²). With G clusters it then gains half of
+        Σ H_jk·e_k over the rest of its cluster, and is multiplied by √(G/(G − 1)). These are all
+        the small-sample factors; they are in the residuals so that the wild bootstrap has them too.
+        """
         response = self.sample.y[:, -1]
         residuals = response - self.fitted
         retained = self._retained_variance
@@ -132,7 +142,7 @@ class Sandwich:
         if self.design.clustered:
             # Adding half is the first-order form of Bell and McCaffrey's (I − H_gg)^(−½).
             rescaled = rescaled + self._absorbed_in_cluster(rescaled) / 2
-            rescaled *= np.sqrt(self.design.centring_factor)
+            rescaled *= np.sqrt(self.design.small_sample_factor)
         return rescaled
 
     def _absorbed_in_cluster(self, residuals: Floats) -> Floats:

@@ -75,23 +75,24 @@ class Bandwidth:
             groups.setdefault(term.response, []).append(replace(term, response=""))
         return {name: replace(self, terms=tuple(terms)) for name, terms in groups.items() if name}
 
-    def _by_term(self, attribute: str, name: str) -> pd.Series:
+    def _by_term(self, attribute: str, name: str) -> pd.Series | pd.DataFrame:
         if rows := self.by_response():
             return pd.DataFrame([row._by_term(attribute, key) for key, row in rows.items()])
         numbers = [getattr(term, attribute) for term in self.terms]
         return pd.Series(numbers, [term.name for term in self.terms], float, name=name)
 
     @property
-    def values(self) -> pd.Series:
+    def values(self) -> pd.Series | pd.DataFrame:
         """h, λ or the number of neighbours, by term; with several regressions, a row for each."""
         return self._by_term("value", "bandwidth")
 
     @property
-    def scale_factors(self) -> pd.Series:
+    def scale_factors(self) -> pd.Series | pd.DataFrame:
         """c in h = c·s·n^(−1/(2r + q)) and λ = c·n^(−2/(2r + q)), as np reports them."""
         return self._by_term("scale_factor", "scale_factor")
 
     def table(self) -> pd.DataFrame:
+        """Each term's kind, kernel, bandwidth and scale factor, as a summary shows them."""
         rows = [(t.kind, t.kernel, t.value, t.scale_factor, t.status) for t in self.terms]
         columns = ["kind", "kernel", "bandwidth", "scale factor", "note"]
         names = [f"{t.response} on {t.name}" if t.response else t.name for t in self.terms]
@@ -136,8 +137,10 @@ class Bandwidth:
     def to_json(self) -> str:
         """The stored form, which every later release reads."""
         stored = {"format": FORMAT, "version": VERSION, **vars(self)}
-        terms = (vars(term).items() for term in self.terms)
-        stored["terms"] = [{k: v for k, v in term if v or k != "response"} for term in terms]
+        stored["terms"] = [dict(vars(term)) for term in self.terms]
+        for term in stored["terms"]:
+            if not term["response"]:
+                del term["response"]
         stored["guards"] = [vars(guard) for guard in self.guards]
         return json.dumps(_plain(stored), indent=1, allow_nan=False)
 

@@ -8,11 +8,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from npreg.common import Floats, check_fraction
+from npreg.common import Bools, Floats, check_fraction, nan_where
 from npreg.data import linear_constraints
 
 if TYPE_CHECKING:
     from statsmodels.stats.contrast import ContrastResults
+
+_LARGEST_DF = 1e10  # stands in for infinity, which SciPy's F distribution does not take
+_NO_VARIANCE = 1e-12  # an eigenvalue of a correlation matrix this small is rounding error
+# A hypothesis that misses by less than this, relatively or absolutely, in a direction without
+# sampling error is taken to hold there.
+_RELATIVE_MISS = 1e-5
+_ABSOLUTE_MISS = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +62,13 @@ class Estimates:
         """Linear combinations, each with the fewest degrees of freedom among its parts."""
         used = matrix != 0
         df = np.where(used, self.df, np.inf).min(axis=1)
-        # An undefined estimate must spoil only the combinations that use it.
-        undefined = ~np.isfinite(self.values + self.se)
-        spoiled = np.where((used & undefined).any(axis=1), np.nan, 1.0)
-        values = matrix @ np.where(np.isfinite(self.values), self.values, 0.0)
-        values[(used & ~np.isfinite(self.values)).any(axis=1)] = np.nan
-        cov = matrix @ np.where(undefined | undefined[:, None], 0.0, self.cov) @ matrix.T
-        return Estimates(names, values, cov * np.outer(spoiled, spoiled), df)
+        # An undefined estimate, or error, must spoil only the combinations that use it.
+        no_value = ~np.isfinite(self.values)
+        no_error = no_value | ~np.isfinite(self.se)
+        values = matrix @ np.where(no_value, 0.0, self.values)
+        cov = matrix @ np.where(no_error | no_error[:, None], 0.0, self.cov) @ matrix.T
+        values = nan_where(used @ no_value, values)
+        return Estimates(names, values, without_variances(cov, used @ no_error), df)
 
     def table(self, alpha: float = 0.05) -> pd.DataFrame:
         """The coefficient table of an OLS summary."""
@@ -76,6 +83,11 @@ class Estimates:
             f"{1 - alpha / 2:g}]": upper,
         }
         return pd.DataFrame(columns, index=list(self.names))
+
+
+def without_variances(cov: Floats, unknown: Bools) -> Floats:
+    """A covariance matrix with NaN in the rows and columns of the `unknown` estimates."""
+    return nan_where(unknown | unknown[:, None], cov)
 
 
 class ModelNames(NamedTuple):
@@ -172,9 +184,10 @@ class CoefficientResults:
         statistic, rank = _wald_statistic(rows.values - target, rows.cov)
         value = statistic if scalar else np.full((1, 1), statistic)
         df = float(np.min(rows.df))
-        if np.isfinite(df) if use_f is None else use_f:
-            # scipy's F distribution needs finite degrees of freedom.
-            return ContrastResults(F=value / rank, df_num=rank, df_denom=min(df, 1e10))
+        if use_f is None:
+            use_f = bool(np.isfinite(df))
+        if use_f:
+            return ContrastResults(F=value / rank, df_num=rank, df_denom=min(df, _LARGEST_DF))
         return ContrastResults(
             statistic=value, df_denom=rank, distribution="chi2", dist_args=(rank,)
         )
@@ -187,8 +200,8 @@ def _wald_statistic(gap: Floats, cov: Floats) -> tuple[float, int]:
     se = np.sqrt(np.maximum(np.diag(cov), 0.0))
     scale = np.where(se > 0, se, 1.0)
     variances, axes = np.linalg.eigh(cov / np.outer(scale, scale))
-    along, varies = axes.T @ (gap / scale), variances > 1e-12
+    along, varies = axes.T @ (gap / scale), variances > _NO_VARIANCE
     rank = max(int(varies.sum()), 1)
-    if np.abs(along[~varies]).sum() > 1e-5 * np.linalg.norm(along) + 1e-12:
+    if np.abs(along[~varies]).sum() > _RELATIVE_MISS * np.linalg.norm(along) + _ABSOLUTE_MISS:
         return np.inf, rank  # the hypothesis fails in a direction that has no sampling error
     return float(np.sum(along[varies] ** 2 / variances[varies])), rank

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,9 +33,11 @@ class Margins(CoefficientResults):
     notes: Sequence[str] = ()
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The coefficient table, with intervals of level 1 − alpha."""
         return self.estimates.table(alpha)
 
     def summary(self, alpha: float = 0.05) -> Summary:
+        """That table with its notes, and `as_text`, `as_html`, `as_latex` and `as_csv`."""
         header = [("Dep. Variable", self.response_name), ("No. Observations", self.nobs)]
         return build_summary(self.title, header, [self.summary_frame(alpha)], self.notes)
 
@@ -45,10 +47,12 @@ class Margins(CoefficientResults):
         pairs: list[tuple[int, int]] = []
         for quantity in dict.fromkeys(self.quantities):
             rows = [row for row, each in enumerate(self.quantities) if each == quantity]
-            earlier = [rows[0]] * len(rows) if against == "first" else rows
-            pairs += (
-                combinations(rows, 2) if against == "all" else zip(earlier, rows[1:], strict=False)
-            )
+            if against == "first":
+                pairs += [(rows[0], row) for row in rows[1:]]
+            elif against == "previous":
+                pairs += pairwise(rows)
+            else:
+                pairs += combinations(rows, 2)
         if not pairs:
             raise ValueError(
                 "There is nothing to contrast: give several values in at, or use over."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from npreg.common import Floats, Ints
 
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
 
 MOST_PANELS = 36
 MOST_MARKS = 4000
+_MOST_TICKS = 12
+_ROWS_PER_BIN = 30  # of residuals, so that a bin's mean is more than noise
+_MOST_BINS = 20
 COLOURS = ("#1f4e79", "#b5442e", "#2e7d5b", "#8a6d1d", "#6a4c93", "#4d4d4d")
 _DASHES = ("-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)))
 _MARKERS = "osD^v"
@@ -49,7 +54,7 @@ def panel_grid(count: int, ax: Any = None) -> list[Axes]:
     import matplotlib.pyplot as plt
 
     columns = 2 if count == 4 else min(count, 3)
-    rows = -(-count // columns)
+    rows = math.ceil(count / columns)
     size = (5.2, 3.7) if count == 1 else (3.3 * columns + 0.4, 3.1 * rows)
     figure = plt.figure(figsize=size, layout="constrained")
     return [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
@@ -90,7 +95,7 @@ def legend(ax: Axes) -> None:
 
 def level_ticks(ax: Axes, levels: Sequence[object], axis: str = "x") -> None:
     """Label the positions 0, 1, ... with levels: a dozen of them, if there are more."""
-    places = range(0, len(levels), -(-len(levels) // 12))
+    places = range(0, len(levels), math.ceil(len(levels) / _MOST_TICKS))
     names = [str(levels[k]) for k in places]
     crowded = axis == "x" and len(names) * max(map(len, names)) > 28
     slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
@@ -193,7 +198,9 @@ def criterion_curve(ax: Axes, x: Floats, y: Floats, chosen: float, logarithmic: 
 def residual_cloud(ax: Axes, x: Floats, residuals: Floats, levels: Sequence[object] = ()) -> None:
     """Residuals, with their means over all rows in each level or in up to twenty equal bins."""
     scatter(ax, jittered(x) if levels else x, residuals)
-    shares = np.linspace(0, 1, int(np.clip(len(x) // 30, 2, 20)), endpoint=False)[1:]
+    shares = np.linspace(
+        0, 1, int(np.clip(len(x) // _ROWS_PER_BIN, 2, _MOST_BINS)), endpoint=False
+    )[1:]
     bins = x if levels else np.searchsorted(np.quantile(x, shares), x)
     means = pd.DataFrame({"x": x, "y": residuals}).groupby(bins).mean()
     ax.plot(means["x"], means["y"], "o" if levels else "o-", color=COLOURS[0], markersize=3.5)
@@ -208,4 +215,4 @@ def quantile_plot(ax: Axes, expected: Floats, observed: Floats) -> None:
     rows = np.unique(steps)  # thins the middle and keeps the tails
     ax.scatter(expected[rows], observed[rows], s=9, color=COLOURS[0], alpha=0.6, linewidths=0)
     low, high = np.quantile(observed, [0.25, 0.75])
-    ax.axline((-0.6745, low), (0.6745, high), color="0.6", linewidth=0.8, linestyle="--")
+    ax.axline((ndtri(0.25), low), (ndtri(0.75), high), color="0.6", linewidth=0.8, linestyle="--")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from npreg.bandwidths.dimensions import Categorical
 from npreg.bandwidths.neighbours import Neighbours
-from npreg.common import Floats
+from npreg.common import Bools, Floats
 from npreg.data import Block, NewRows
 from npreg.fitting.bandwidths import lowest_searched
 from npreg.fitting.fit import Fit, Target
@@ -60,9 +60,6 @@ def slice_panel(
         name: fit.prediction(target, points).summary_frame(view.alpha, view.uniform)
         for name, target in curves.items()
     }
-    column, shown = block.values[:, axis], view.data
-    if shown == "auto":  # with other terms held fixed, the raw responses are not about this curve
-        shown = "scatter" if len(block.names) == 1 else "rug"
 
     def draw(ax: Axes) -> None:
         if levels:
@@ -71,16 +68,27 @@ def slice_panel(
             drawing.curves(ax, grid, frames)
         if effect:
             drawing.reference_line(ax)
-        if shown == "scatter" and response is not None:
-            x = drawing.jittered(np.searchsorted(grid, column).astype(float)) if levels else column
-            drawing.scatter(ax, x, response)
-        elif shown != "none" and not levels:
-            drawing.rug(ax, column)
+        draw_data(ax, view, axis, response)
 
     tables = {name: pd.concat([block.decode(rows), f], axis=1) for name, f in frames.items()}
     table = tables[""] if "" in tables else pd.concat(tables, names=["curve"]).reset_index("curve")
     name, note = block.names[axis], view.held_note(rows[0], [axis])
     return Panel(name, table, draw, name, ylabel, note, share_y=not effect)
+
+
+def draw_data(
+    ax: Axes, view: View, axis: int, response: Floats | None, shown: Bools | slice = slice(None)
+) -> None:
+    """The sample along a term: a scatter of the responses at the rows `shown`, or a rug."""
+    column, marks = view.block.values[:, axis], view.data
+    grid, levels = view.grid(axis)
+    if marks == "auto":  # with other terms held fixed, the raw responses are not about this curve
+        marks = "scatter" if len(view.block.names) == 1 else "rug"
+    if marks == "scatter" and response is not None:
+        x = drawing.jittered(np.searchsorted(grid, column).astype(float)) if levels else column
+        drawing.scatter(ax, x[shown], response[shown])
+    elif marks != "none" and not levels:
+        drawing.rug(ax, column)
 
 
 def contour_panels(fit: Fit, view: View) -> list[Panel]:

@@ -155,7 +155,8 @@ def np_call(results: Results[Fit]) -> NpCall:
     _check_expressible(estimator, settings, fit.dataset)
     bws = np.array(fit.bandwidth.values, dtype=float)
     if settings["ckertype"] == "epan2":  # the same kernel as np's, on a support √5 times narrower
-        bws /= [math.sqrt(5) if v.kind == "continuous" else 1 for v in smoothed] or math.sqrt(5)
+        kinds = [variable.kind for variable in smoothed] or ["continuous"]  # or else an index
+        bws /= [math.sqrt(5) if kind == "continuous" else 1 for kind in kinds]
         settings["ckertype"] = "epanechnikov"
     sides = _sides(estimator, fit.dataset)
     if estimator == "npindex":
@@ -185,6 +186,11 @@ def fit_settings(results: Results[Fit]) -> dict[str, Any]:
         "tau": results.tau if isinstance(results, QuantileResults) else None,
     }
     return defaults | {name: value for name, value in settings.items() if value is not None}
+
+
+def sided(option: str, side: str) -> str:
+    """np's name for a kernel option of x or of y alone: ckertype becomes cxkertype."""
+    return option[0] + side + option[1:]
 
 
 def smoothed_variables(estimator: str, dataset: Dataset) -> list[Variable]:
@@ -263,13 +269,14 @@ def _np_options(estimator: str, settings: dict[str, Any], smoothed: list[Variabl
         kernels.append("ckerorder")
     for name in kernels:
         for side in ("x", "y") if counterpart.family == "conditional" else ("",):
-            options[name[0] + side + name[1:]] = settings[name]
+            options[sided(name, side)] = settings[name]
     if counterpart.cumulative:
         options.pop("uykertype", None)
     return options
 
 
 def _sides(estimator: str, dataset: Dataset) -> Sides:
+    """The columns that np needs for the response and for each part of the formula."""
     sides = [
         [RColumn(_title(v), block, ((j, None),)) for j, v in enumerate(block.variables)]
         for block in (dataset.response, *dataset.parts)
@@ -286,7 +293,9 @@ def _sides(estimator: str, dataset: Dataset) -> Sides:
             if not others and (not variable.levels or (shifted and estimator != "npscoef")):
                 sides[1].append(RColumn(_title(variable), linear.base, ((j, None),)))
             else:
-                sides[1].append(RColumn(name, linear.base, tuple(p[1:] for p in pieces)))
+                sides[1].append(
+                    RColumn(name, linear.base, tuple((j, level) for _, j, level in pieces))
+                )
     return _readable_by_np(estimator, tuple(map(tuple, sides)))
 
 

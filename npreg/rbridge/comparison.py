@@ -16,7 +16,7 @@ from npreg.estimators.partially_linear.results import PartiallyLinearResults
 from npreg.estimators.smooth_coefficients.results import SmoothCoefficientResults
 from npreg.fitting.fit import Fit
 from npreg.rbridge.call import NpCall, counterpart_of, fit_settings, np_call, smoothed_variables
-from npreg.rbridge.differences import REASONS, is_sparse, option, tolerance
+from npreg.rbridge.differences import REASONS, ROUNDING, is_sparse, option, tolerance
 from npreg.rbridge.session import r_value
 from npreg.rbridge.source import r_literal
 from npreg.results.base import Results, fit_of
@@ -50,18 +50,20 @@ class _Quantity:
     least_scale: Any = 0.0
 
     def row(self) -> dict[str, Any]:
+        """The quantity's row in `compare`. It agrees if it does at every row without an excuse."""
         ours, theirs = (np.array(x, dtype=float, ndmin=1) for x in (self.ours, self.theirs))
         ours, theirs = ours.reshape(len(ours), -1), theirs.reshape(len(ours), -1)
         gaps = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf)
         gaps[np.isnan(ours) & np.isnan(theirs)] = 0
-        off = ~(self._relative(gaps, theirs, np.ones(len(gaps), dtype=bool)) <= self.tolerance)
         checked, reasons = np.ones(len(gaps), dtype=bool), []
-        for reason, rows in self.excused.items():
-            # Looking for sparse windows is slow, so it waits until there is something to explain.
-            rows = checked & (rows() if callable(rows) else rows) if off.any() else ~checked
-            if (off & rows).any():
+        off = ~(self._relative(gaps, theirs, checked) <= self.tolerance)
+        # Looking for sparse windows is slow, so excuses wait until there is something to explain.
+        excuses = self.excused if off.any() else {}
+        for reason, excuse in excuses.items():
+            excused_rows = checked & (excuse() if callable(excuse) else excuse)
+            if (off & excused_rows).any():
                 reasons.append(f"{reason}: {REASONS[reason]}")
-                checked &= ~rows
+                checked &= ~excused_rows
         relative = self._relative(gaps, theirs, checked)[checked]
         return {
             "quantity": self.name,
@@ -73,6 +75,7 @@ class _Quantity:
         }
 
     def _relative(self, gaps: Floats, theirs: Floats, rows: Any) -> Floats:
+        """Each row's largest gap, over np's largest finite value among these rows."""
         sizes = np.abs(theirs[rows])
         scale = np.max(sizes, axis=0, initial=1e-300, where=sizes < 1e300)
         with np.errstate(over="ignore"):
@@ -180,7 +183,7 @@ def _estimates(results: Results[Fit], call: NpCall, new: Any) -> Iterator[_Quant
         ours = pd.Index(data.response.variables[0].levels).get_indexer(ours)
         theirs = theirs.codes
         chances = np.sort(results.predict_proba(new), axis=1)
-        excused["Tied modes"] = chances[:, -1] - chances[:, -2] < 1e-9
+        excused["Tied modes"] = chances[:, -1] - chances[:, -2] < ROUNDING
         yield _Quantity(
             "probability of the mode", chances[:, -1], fields["condens"], precision, excused
         )
@@ -216,9 +219,11 @@ def _sample_statistics(
         yield _Quantity("R-squared", results.rsquared, fields["R2"], precision, excused, 1.0)
     if call.counterpart.error:
         errors = results.get_prediction().se_mean
-        yield _Quantity("standard errors", errors, fields[call.counterpart.error], 1e-9, by_design)
+        yield _Quantity(
+            "standard errors", errors, fields[call.counterpart.error], ROUNDING, by_design
+        )
     if isinstance(results, PartiallyLinearResults):
-        yield _Quantity("standard errors", results.bse, fields["xcoeferr"], 1e-9, by_design)
+        yield _Quantity("standard errors", results.bse, fields["xcoeferr"], ROUNDING, by_design)
 
 
 def _has_comparable_gradients(data: Dataset, call: NpCall) -> bool:
@@ -235,7 +240,12 @@ def _gradients(results: RegressionResults | ConditionalResults, new: Any) -> Flo
 
 
 def _np_fields(call: NpCall, at: pd.DataFrame, is_new: bool, gradients: bool) -> dict[str, Any]:
-    more = ", gradients = TRUE" * gradients + ", newdata = at" * is_new
+    """The numeric and factor fields of np's fit."""
+    more = ""
+    if gradients:
+        more += ", gradients = TRUE"
+    if is_new:
+        more += ", newdata = at"
     fields = "[sapply(fit, function(each) is.numeric(each) || is.factor(each))]"
     if call.is_list:
         result = 'list(quantile = do.call(cbind, lapply(fit, "[[", "quantile")))'

@@ -18,7 +18,7 @@ from npreg.data.expressions import Expression
 from npreg.data.formulas import parse_formula
 from npreg.data.tables import no_column
 from npreg.fitting.fit import Fit
-from npreg.rbridge.call import np_call, smoothed_variables
+from npreg.rbridge.call import np_call, sided, smoothed_variables
 from npreg.rbridge.counterparts import BY_R_CLASS, COUNTERPARTS
 from npreg.rbridge.session import is_r_object, r_value, run_r
 from npreg.rbridge.source import r_name, r_term
@@ -81,7 +81,7 @@ def to_r(fit: Results[Fit]) -> Any:
     return run_r(f"suppressWarnings({{\n{call.code()}\n}})\nfit", data=call.frame())
 
 
-def from_r(source: Any, data: Any, formula: str | None = None) -> Any:
+def from_r(source: Any, data: Any, formula: str | None = None) -> Results[Fit]:
     """npreg's fit at the bandwidths, kernels and formula of an np bandwidth object or fit.
 
     Parameters
@@ -208,6 +208,7 @@ def _column(data: pd.DataFrame, name: str) -> pd.Series:
 
 
 def _recast(column: pd.Series, variable: Description) -> Any:
+    """The column with the kind, and the order of levels, that it had in R."""
     if variable["kind"] != "continuous":
         levels = pd.Index(list(_levels(column, variable)))
         return pd.Categorical(column.astype(object), levels, variable["kind"] == "ordered")
@@ -243,6 +244,7 @@ def _levels(column: pd.Series, variable: Description) -> dict[Any, float]:
 
 
 def _options(estimator: str, model: Description) -> dict[str, Any]:
+    """The keywords that give np's model, with its bandwidths, to our estimator."""
     given = {name: value.item() for name, value in model["options"].items()}
     if model["backfitted"].item():
         raise ValueError("npreg has no backfitted npscoef. Refit in R with cv.iterate = FALSE.")
@@ -251,7 +253,7 @@ def _options(estimator: str, model: Description) -> dict[str, Any]:
     options: dict[str, Any] = {"bws": model["bws"], "bwtype": given["type"]}
     for name in ("ckertype", "ckerorder", "ukertype", "okertype"):
         chosen = {
-            given[name[0] + side + name[1:]]
+            given[sided(name, side)]
             for side, variables in sides.items()
             for kind in (["c"] if estimator == "npindex" else (v["kind"] for v in variables))
             if kind[0] == name[0]

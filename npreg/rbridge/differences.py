@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from npreg.common import Bools, Floats
-from npreg.rbridge.call import NpCall
+from npreg.rbridge.call import NpCall, sided
 from npreg.rbridge.session import r_value
 
 # docs/differences.md has a section for each, under the same heading.
@@ -23,6 +23,8 @@ REASONS = {
     "Search guards": "a guard changed what npreg computes. guards=False gives np's numbers.",
 }
 
+ROUNDING = 1e-9  # the relative tolerance wherever np computes in full precision
+
 # np rounds the constants of some kernels and approximates the normal distribution function.
 _ROUNDED = {
     ("gaussian", 8): {"kernel": 1e-7, "derivative": 1e-7},
@@ -31,6 +33,7 @@ _ROUNDED = {
     ("epanechnikov", 6): {"derivative": 1e-7, "convolution": 1e-6, "integral": 1e-8},
     ("epanechnikov", 8): {"derivative": 1e-7, "convolution": 1e-8, "integral": 1e-7},
 }
+_UNDERFLOW = 1e-290  # np's sums of weights lose their digits near the smallest float
 _WORST_CONDITION = 1e6  # beyond it, rounding alone can reach the tolerance of 1e-9
 _WORST_ROUNDED_CONDITION = 1e3  # where np's kernel has ten digits, and the tolerance is 1e-7
 
@@ -49,12 +52,12 @@ def tolerance(call: NpCall, *operations: str) -> float:
     limits = _ROUNDED.get((kernel, order), {})
     if kernel == "gaussian":
         limits = {**limits, "integral": 1e-7, "integral slope": 1e-6}  # 4e-8, and that over h
-    return max(limits.get(operation, 1e-9) for operation in ("kernel", *operations))
+    return max(limits.get(operation, ROUNDING) for operation in ("kernel", *operations))
 
 
 def option(call: NpCall, name: str) -> Any:
     """A kernel option, which np's conditional estimators take once for x and once for y."""
-    return call.options.get(name, call.options.get(f"{name[0]}x{name[1:]}"))
+    return call.options.get(name, call.options.get(sided(name, "x")))
 
 
 def _index(rows: pd.DataFrame, beta: Floats) -> pd.DataFrame:
@@ -101,5 +104,7 @@ def is_sparse(call: NpCall, at: pd.DataFrame, leave_out: bool = False) -> Bools:
             positive = moments(bws, 2)
             sparse |= signed[:, 0, 0] ** 2 < moments(bws, order, power=2)[:, 0, 0] / 2
         size = np.trace(positive, axis1=1, axis2=2)
-        sparse |= (size < 1e-290) | (size / worst > np.linalg.svd(signed, compute_uv=False)[:, -1])
+        sparse |= (size < _UNDERFLOW) | (
+            size / worst > np.linalg.svd(signed, compute_uv=False)[:, -1]
+        )
     return sparse

@@ -49,11 +49,10 @@ class RegressionResults(Results[FitType], CoefficientResults):
         return self._fit.rsquared
 
     @property
+    @computes
     def rsquared_adj(self) -> float:
         """1 − (1 − R²)(n − 1)/(n − df)."""
-        if not self.df_resid > 0:
-            return np.nan
-        return 1 - (1 - self.rsquared) * (self.nobs - 1) / self.df_resid
+        return self._fit.rsquared_adj
 
     @property
     @computes
@@ -63,7 +62,7 @@ class RegressionResults(Results[FitType], CoefficientResults):
 
     @property
     def df_resid(self) -> float:
-        """The number of rows less `df_model`."""
+        """The number of rows less `df_model`. Intervals take their own from `estimates.df`."""
         return self.nobs - self.df_model
 
     @computes
@@ -79,10 +78,7 @@ class RegressionResults(Results[FitType], CoefficientResults):
     @property
     @computes
     def gradients(self) -> pd.DataFrame:
-        """At each row: slopes, a level less the first, or an ordered level less the one below.
-
-        A single index has m̂′(x′β)·β for each of its columns, dummies included, as in np.
-        """
+        """At each row: slopes, a level less the first, or an ordered level less the one below."""
         return self._frame(lambda rows: self._fit.gradients, None, self._fit.gradient_names)
 
     @computes

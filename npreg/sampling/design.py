@@ -49,8 +49,11 @@ class SamplingDesign:
         return self.units - 1
 
     @property
-    def centring_factor(self) -> float:
-        """G/(G − 1), which restores a variance if influence was taken about its own mean."""
+    def small_sample_factor(self) -> float:
+        """The usual G/(G − 1), for G units. The variances here leave it to the caller.
+
+        It makes up for residuals, or deviations from a mean, that sum to about 0.
+        """
         return self.units / self.df
 
     @property

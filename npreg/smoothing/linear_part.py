@@ -1,7 +1,7 @@
 """What the semiparametric smoothers share: their rows, and estimates that involve coefficients.
 
 The coefficients of a semiparametric model are, exactly or to first order, weighted sums of the
-responses: β̂ = A′y. The matrix A, as [source, coefficient], is called their *influence*. In
+responses: β̂ = L′y. The matrix L, as [source, coefficient], holds their smoother weights. In
 y = x′β + g(z) + e, let S be the kernel smoother of y on z, let X̃ hold the residuals x − Ê[x|z],
 and let W hold the sampling weights. Then
 
@@ -84,7 +84,7 @@ class _Linearisation(NamedTuple):
     """How estimates move with the coefficients, and the coefficients with the responses."""
 
     loadings: Floats  # ∂estimate/∂β, as [target, output, coefficient]
-    influence: Floats  # ∂β̂/∂y, as [source, coefficient]
+    beta_weights: Floats  # ∂β̂/∂y, as [source, coefficient]
 
 
 @dataclass
@@ -93,7 +93,7 @@ class CombinedEstimates:
 
     A response moves an estimate by two routes, so by the chain rule its weight is
 
-        l_ij = factor_i·(its weight in the kernel fit) + loadings_i · influence_j.
+        l_ij = factor_i·(its weight in the kernel fit) + loadings_i · L_j.
 
     For the fit of y = x′β + g(z) + e, the factor is 1 and the loadings are x − Ê[x|z].
 
@@ -106,7 +106,7 @@ class CombinedEstimates:
     picks, factors
         The kernel fit's part in output k is `factors[:, k]` times its own output `picks[k]`.
     linearise
-        Returns the loadings [target, output, coefficient] and the influence [source,
+        Returns the loadings [target, output, coefficient] and the weights L [source,
         coefficient]. It is a function because only standard errors need them.
     bread
         Returns the inverse cross-product of the fit's loadings over the sample, (X̃′WX̃)⁻¹.
@@ -128,15 +128,15 @@ class CombinedEstimates:
 
     def weights(self, output: int, sources: Ints) -> Floats:
         """The weights l[target, source] on these rows. `output` is a column of `values`."""
-        loadings, influence = self._linearisation
+        loadings, beta_weights = self._linearisation
         through_kernel = self.local.weights(self.picks[output], sources) * self.factors[:, [output]]
-        return through_kernel + loadings[:, output] @ influence[sources].T
+        return through_kernel + loadings[:, output] @ beta_weights[sources].T
 
     def average(self, shares: Floats) -> Floats:
         """Σ_i shares[i, group]·l[i, source], as [source, output, group]."""
-        loadings, influence = self._linearisation
+        loadings, beta_weights = self._linearisation
         mean_loadings = np.tensordot(np.nan_to_num(loadings).T, shares, 1)
-        weights = np.tensordot(influence, mean_loadings, 1)
+        weights = np.tensordot(beta_weights, mean_loadings, 1)
         for k, pick in enumerate(self.picks):
             if self.factors[:, k].any():
                 weights[:, k] += self.local.average(shares * self.factors[:, [k]])[:, pick]
@@ -151,9 +151,9 @@ class CombinedEstimates:
         local_variance = self.local.variances(noise)
         if local_variance is None:
             return None
-        loadings, influence = self._linearisation
-        covariance_with_y = influence * noise[:, None]  # of β̂, as [source, coefficient]
-        coefficient_covariance = influence.T @ covariance_with_y
+        loadings, beta_weights = self._linearisation
+        covariance_with_y = beta_weights * noise[:, None]  # of β̂, as [source, coefficient]
+        coefficient_covariance = beta_weights.T @ covariance_with_y
         covariance_with_local = smooth_columns(self.local, covariance_with_y)[:, self.picks]
         cross_terms = 2 * self.factors[..., None] * covariance_with_local
         by_coefficient = (cross_terms + loadings @ coefficient_covariance) * loadings
@@ -170,11 +170,11 @@ class CombinedEstimates:
 
     def within_clusters(self, rows: Ints, column: Floats) -> Floats:
         """Σ l_ij·column_j over the sources in target i's cluster, for the first output."""
-        loadings, influence = self._linearisation
+        loadings, beta_weights = self._linearisation
         clusters = self.local.smoother.sample.clusters
         assert clusters is not None
         _, labels = np.unique(clusters[rows], return_inverse=True)
-        by_cluster = add_by_label(labels, influence[rows] * column[:, None], labels.max() + 1)
+        by_cluster = add_by_label(labels, beta_weights[rows] * column[:, None], labels.max() + 1)
         through_coefficients = np.vecdot(loadings[:, 0], by_cluster[labels])
         return self.local.within_clusters(rows, column) + through_coefficients
 

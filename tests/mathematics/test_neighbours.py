@@ -194,7 +194,7 @@ def test_what_has_no_meaning_is_refused():
         npreg("y ~ x", data, bwtype="generalized_nn", bwmethod="scott")
     with pytest.raises(ValueError, match=r"Use 'cv\.ml'"):
         npudens("~ x", data, bwtype="adaptive_nn", bwmethod="cv.ls")
-    with pytest.raises(ValueError, match="not for this estimator. Use bwtype='fixed'"):
+    with pytest.raises(ValueError, match=r"not for this estimator\. Use bwtype='fixed'"):
         npudist("~ x", data, bwtype="generalized_nn")
     with pytest.raises(ValueError, match="no distribution function"):
         npudens("~ x", data, bws=[9], bwtype="generalized_nn").cdf()

@@ -79,6 +79,7 @@ class FullMatrixFit(DensityFit):
 
     @property
     def bandwidth_matrix(self) -> Floats:
+        """H, with H·Hᵀ = h²·S for the sample covariance S."""
         return self.selection.values[0] * self.whitening.size * self.whitening.root.T
 
     def to_kernel(self, rows: Floats) -> Floats:

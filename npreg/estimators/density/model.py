@@ -6,11 +6,12 @@ from typing import Any, Literal
 
 from npreg.bandwidths.rules import DENSITY_RULES
 from npreg.common import check_choice, checks_option_names
-from npreg.data import Variable, build_dataset, collinear_columns
+from npreg.data import Variable, build_dataset
 from npreg.estimators.density.fit import DensityFit, FullMatrixFit
 from npreg.estimators.density.results import DensityResults, FullMatrixResults
 from npreg.estimators.density.whitening import SharedBandwidth, Whitening
 from npreg.fitting.bandwidths import choose_bandwidths
+from npreg.fitting.identification import refuse_collinear
 from npreg.fitting.model import Model
 from npreg.fitting.options import (
     BandwidthType,
@@ -143,8 +144,7 @@ def _whitening(model: Model) -> Whitening:
         raise ValueError(
             "bwmatrix='covariance' needs a continuous variable, no bounds and bwtype='fixed'."
         )
-    if aliased := collinear_columns(block.values[:, axes], [block.names[k] for k in axes]):
-        raise ValueError(f"{aliased} are collinear, so they have no joint density. Remove one.")
+    refuse_collinear(block, axes, "they have no joint density")
     return Whitening(model.sample, model.dimensions)
 
 

@@ -94,7 +94,7 @@ class Survey:
         shares = weights / weights.sum()
         mean = shares @ values
         (variance,) = design.variances((shares * (values - mean))[:, None])
-        return float(mean), float(variance * design.centring_factor)
+        return float(mean), float(variance * design.small_sample_factor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,7 +169,9 @@ class Imputation:
         influence = self.influence[rows]
         deviations = influence - np.bincount(groups, shares * influence)[groups]
         design = self.survey.design
-        seen = design.sparse_covariance(shares * deviations, rows, groups) * design.centring_factor
+        seen = (
+            design.sparse_covariance(shares * deviations, rows, groups) * design.small_sample_factor
+        )
         # Errors that no residual shows are independent from row to row.
         unseen_errors = shares * np.sqrt(self._unseen_in_mean)[rows] / self._shares[rows]
         unseen = SamplingDesign(design.rows).sparse_covariance(unseen_errors, rows, groups)

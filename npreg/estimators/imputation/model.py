@@ -8,6 +8,7 @@ import numpy as np
 from npreg.common import check_choice, check_count, checks_option_names, warn
 from npreg.engine import parallel
 from npreg.estimators.imputation.estimator import Settings, impute, prepare
+from npreg.estimators.imputation.fit import ImputationFit
 from npreg.estimators.imputation.results import ImputationResults
 from npreg.estimators.imputation.survey_data import SurveyData
 from npreg.fitting.options import ColumnLike, Options
@@ -104,7 +105,7 @@ def krr_impute(
         advance()
         imputation = impute(source.survey, settings, prepared)
         advance()
-    results = ImputationResults(source, settings, imputation)
+    results = ImputationResults(ImputationFit(source, settings, imputation))
     if results.cautions:
         warn(" ".join(results.cautions))
     return results

@@ -1,6 +1,5 @@
 """Results of kernel ridge imputation: the completed column, variances and diagnostics."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -8,15 +7,7 @@ import pandas as pd
 
 from npreg.common import Floats, check_choice
 from npreg.data import NewRows
-from npreg.engine import parallel
-from npreg.estimators.imputation.estimator import (
-    Imputation,
-    Settings,
-    effective_size,
-    predict,
-    uncovered,
-)
-from npreg.estimators.imputation.survey_data import SurveyData
+from npreg.estimators.imputation.fit import ImputationFit
 from npreg.outputs.coefficients import CoefficientResults, Estimates
 from npreg.outputs.tables import build_summary
 from npreg.plots import drawing
@@ -26,7 +17,6 @@ if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
 BALANCE_ROWS = 12  # shown in the summary
-LEAST_REPRESENTED = 0.95  # of the sample; weights that add to less have not reached some of it
 
 
 class ImputationResults(CoefficientResults):
@@ -44,15 +34,18 @@ class ImputationResults(CoefficientResults):
         Whether the weights are certified optimal and a logistic fit has settled.
     """
 
-    def __init__(self, source: SurveyData, settings: Settings, imputation: Imputation) -> None:
-        self._source, self._settings, self._imputation = source, settings, imputation
-        self._survey = survey = source.survey
-        self.nobs, self.n_respondents = len(survey.y), int(survey.responded.sum())
+    def __init__(self, fit: ImputationFit) -> None:
+        self._fit = fit
+        ridge, balance = fit.imputation.fit, fit.imputation.balance
+        self.nobs = len(fit.survey.y)
+        self.n_respondents = int(fit.survey.responded.sum())
         self.response_rate = self.n_respondents / self.nobs
-        fit, balance = imputation.fit, imputation.balance
-        self.penalty, self.df_model = fit.penalty, fit.df
-        self.kappa, self.tau, self.duality_gap = balance.kappa, balance.tau, abs(balance.gap)
-        self.converged = balance.converged and fit.converged
+        self.penalty = ridge.penalty
+        self.df_model = ridge.df
+        self.kappa = balance.kappa
+        self.tau = balance.tau
+        self.duality_gap = abs(balance.gap)
+        self.converged = balance.converged and ridge.converged
 
     def fit(self) -> Self:
         """These results, which are already fitted."""
@@ -60,80 +53,66 @@ class ImputationResults(CoefficientResults):
 
     def __repr__(self) -> str:
         return (
-            f"<ImputationResults {self._source.dataset.formula!r}: "
+            f"<ImputationResults {self._fit.source.dataset.formula!r}: "
             f"mean {self.params.iloc[0]:.6g}, standard error {self.bse.iloc[0]:.3g}>"
         )
 
     @property
     def response_name(self) -> str:
         """The left side of the formula."""
-        return self._source.dataset.response.names[0]
+        return self._fit.source.dataset.response.names[0]
 
-    @cached_property
+    @property
     def estimates(self) -> Estimates:
         """`params`, with their covariance and degrees of freedom."""
-        source = self._source
-        values, cov = self._imputation.domain_means(source.domain_codes)
-        names = ["mean", *(source.domains.names if source.domains else [])]
-        return Estimates(names, values, cov, self._survey.degrees_of_freedom(source.domain_codes))
+        return self._fit.estimates
 
     def _by_row(self, values: Floats, name: str) -> pd.Series:
-        return pd.Series(values, self._source.dataset.index, name=name, copy=True)
-
-    def _predict(self, x: Floats) -> Floats:
-        """The fit at complete rows of covariates."""
-        fit = self._imputation.fit
-        with parallel.working():
-            return predict(fit, fit.basis.encode(x), self._survey.is_binary)
+        return pd.Series(values, self._fit.source.dataset.index, name=name, copy=True)
 
     def predict(self, new: Any = None) -> pd.Series:
         """The fitted mean, or probability, at new rows; NaN where a covariate is missing."""
         if new is None:
             return self.fittedvalues
-        rows = NewRows.among(*self._source.encode(new))
-        return rows.series(self._predict).rename(self.response_name)
+        rows = NewRows.among(*self._fit.source.encode(new))
+        return rows.series(self._fit.predict).rename(self.response_name)
 
     @property
     def fittedvalues(self) -> pd.Series:
         """The fit at every row, respondent or not."""
-        used = self._source.used
-        values = np.empty(len(used))
-        values[used] = self._imputation.fitted
-        values[~used] = self._predict(self._source.x[~used])
-        return self._by_row(values, self.response_name)
+        return self._by_row(self._fit.fitted(), self.response_name)
 
     @property
     def resid(self) -> pd.Series:
         """The outcome less the fit; NaN for nonrespondents."""
-        return self._source.y - self.fittedvalues
+        return self._fit.source.y - self.fittedvalues
 
     @property
     def imputed(self) -> pd.Series:
         """The completed outcome: observed values as they were, and the fit elsewhere."""
-        return self.fittedvalues.where(np.isnan(self._source.y), self._source.y)
+        return self.fittedvalues.where(np.isnan(self._fit.source.y), self._fit.source.y)
 
     @property
     def response_weights(self) -> pd.Series:
         """ω ≥ 1, which estimates 1/P(response); NaN for nonrespondents and rows of zero weight."""
-        values = np.full(len(self._source.y), np.nan)
-        values[self._source.used] = np.where(self._survey.responded, self._imputation.omega, np.nan)
-        return self._by_row(values, "response_weight")
+        return self._by_row(self._fit.response_weights(), "response_weight")
 
     def variance_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Six estimates of the overall mean, with variances and intervals of level 1 − alpha."""
-        rows = self._imputation.estimators()
-        values, variances = np.array(list(rows.values())).T
-        estimates = Estimates(
-            list(rows), values, np.diag(variances), self._survey.degrees_of_freedom()
-        )
+        estimates = self._fit.alternative_means()
         lower, upper = estimates.interval(alpha)
-        columns = {"estimate": values, "variance": variances, "std_err": estimates.se}
-        return pd.DataFrame({**columns, "ci_lower": lower, "ci_upper": upper}, list(rows))
+        columns = {
+            "estimate": estimates.values,
+            "variance": estimates.cov.diagonal(),
+            "std_err": estimates.se,
+            "ci_lower": lower,
+            "ci_upper": upper,
+        }
+        return pd.DataFrame(columns, list(estimates.names))
 
     def variance_components(self) -> pd.DataFrame:
         """The variance that full response would leave, the part it would remove, and the total."""
-        total = self.estimates.cov[0, 0]
-        nonresponse = np.clip(self._imputation.nonresponse_variance(), 0, total)
+        nonresponse, total = self._fit.nonresponse_variance, self.estimates.cov[0, 0]
         fraction = nonresponse / total if total else 0.0
         columns = {
             "variance": [total - nonresponse, nonresponse, total],
@@ -147,81 +126,30 @@ class ImputationResults(CoefficientResults):
         return float(self.variance_components()["share"].iloc[1])
 
     @property
-    def _final_weights(self) -> Floats:
-        return self._survey.weights * self._imputation.omega * self._survey.responded
-
-    @property
     def effective_size(self) -> float:
         """Kish's effective number of respondents, under sampling times response weights."""
-        return effective_size(self._final_weights)
+        return self._fit.effective_size
 
     def balance_table(self) -> pd.DataFrame:
         """Covariate means of all units, of respondents, and of respondents weighted by ω.
 
         `before` and `after` are the last two less the first, in standard deviations.
         """
-        survey, rows = self._survey, {}
-        weights = [survey.weights, survey.weights * survey.responded, self._final_weights]
-        shares = np.array([w / w.sum() for w in weights])
-        for variable, x in zip(self._source.block.variables, survey.x.T, strict=False):
-            if variable.kind == "unordered":
-                means = [np.bincount(x.astype(int), s, len(variable.levels)) for s in shares]
-                for level, row in zip(variable.levels, np.transpose(means), strict=True):
-                    rows[f"{variable.name}[{level}]"] = [*row, row[0] * (1 - row[0])]
-            else:
-                rows[variable.name] = [*(shares @ x), np.cov(x - x[0], aweights=shares[0], ddof=0)]
-        columns = ["all", "respondents", "weighted", "variance"]
-        table = pd.DataFrame(rows.values(), list(rows), columns, dtype=float)
-        variance = table.pop("variance")
-        sd = variance.where((variance > 0) & (np.ptp(table.to_numpy(), axis=1) > 0), np.inf) ** 0.5
-        table["before"] = (table["respondents"] - table["all"]) / sd
-        table["after"] = (table["weighted"] - table["all"]) / sd
-        return table
+        return self._fit.balance_table()
 
-    def _coverage_failures(self) -> list[str]:
-        survey, failures = self._survey, []
-        for variable, x in zip(self._source.block.variables, survey.x.T, strict=False):
-            if variable.kind == "unordered":
-                values = x[~np.isin(x, x[survey.responded])]
-                levels = [repr(variable.levels[int(code)]) for code in np.unique(values)]
-                where = f"at {', '.join(levels[:5])}{', ...' if len(levels) > 5 else ''}"
-            elif len(values := uncovered(x, survey.responded)):
-                where = f"from {values[0]:g} to {values[-1]:g}"
-                if variable.kind == "ordered":
-                    ends = np.searchsorted(variable.positions, values[[0, -1]])
-                    where = "from {!r} to {!r}".format(*(variable.levels[i] for i in ends))
-            if len(values):
-                failures.append(f"none has {variable.name} {where} (unanswered: {len(values):,})")
-        if (share := self._final_weights.sum() / survey.weights.sum()) < LEAST_REPRESENTED:
-            failures.append(f"their weights can stand for only {share:.0%} of the sample")
-        return failures
-
-    @cached_property
+    @property
     def cautions(self) -> list[str]:
         """Reasons to distrust the result; they are also warned of, and listed in the summary."""
-        cautions = []
-        if failures := self._coverage_failures():
-            cautions.append(
-                f"Respondents do not cover the nonrespondents: {'; '.join(failures)}. Values "
-                "imputed there are extrapolations, and the standard error may be too small."
-            )
-        if not self._imputation.balance.converged:
-            cautions.append(
-                f"The response weights are not optimal (duality gap {self.duality_gap:.1e}), so "
-                "the standard error is approximate. Give a larger kappa or tau."
-            )
-        if not self._imputation.fit.converged:
-            cautions.append("The logistic fit did not converge. Give a larger penalty.")
-        return cautions
+        return list(self._fit.cautions)
 
     def _header(self) -> list[tuple[str, object]]:
-        kernel, fit = self._settings.kernel, self._imputation.fit
-        omega, clusters = self._imputation.balance.weights, self._survey.clusters
+        kernel, fit = self._fit.settings.kernel, self._fit.imputation.fit
+        omega, clusters = self._fit.imputation.balance.weights, self._fit.survey.clusters
         rules: dict[object, str] = {"reml": "REML", "gcv": "GCV", "rate": "rate"}
-        chosen = rules.get(self._settings.penalty, "given")
+        chosen = rules.get(self._fit.settings.penalty, "given")
         return [
             ("Dep. Variable", self.response_name),
-            ("Method", "published" if self._settings.published else "default"),
+            ("Method", "published" if self._fit.settings.published else "default"),
             (
                 "Kernel",
                 f"Sobolev, order {kernel.order}" if kernel.name == "sobolev" else "Gaussian",
@@ -229,7 +157,7 @@ class ImputationResults(CoefficientResults):
             ("Kernel rank", fit.basis.rank),
             ("Penalty", f"{self.penalty:.4g} ({chosen})"),
             ("Df Model", f"{self.df_model:.1f}"),
-            ("Sampling weights", "yes" if self._source.dataset.weighted else "no"),
+            ("Sampling weights", "yes" if self._fit.source.dataset.weighted else "no"),
             ("No. Observations", self.nobs),
             ("Respondents", self.n_respondents),
             ("Response rate", f"{self.response_rate:.1%}"),
@@ -240,7 +168,7 @@ class ImputationResults(CoefficientResults):
         ]
 
     def _notes(self) -> list[str]:
-        source = self._source
+        source = self._fit.source
         notes = [
             *self.cautions,
             f"The fraction of missing information is {self.fraction_missing_information:.3f}. "
@@ -249,7 +177,7 @@ class ImputationResults(CoefficientResults):
             "are for comparison; the naive variance treats imputed values as observed.",
             "Before and after are differences from the mean of all units, in standard deviations.",
         ]
-        if self._survey.is_binary:
+        if self._fit.survey.is_binary:
             event = source.dataset.response.variables[0].event or 1
             notes.append(
                 f"The mean is the proportion with {self.response_name} = {event}, and imputed "
@@ -263,15 +191,15 @@ class ImputationResults(CoefficientResults):
 
     def summary(self, alpha: float = 0.05) -> "Summary":
         """The variance table and its split, any domain means, and the diagnostics."""
-        variances = self.variance_table(alpha)
-        variances.columns = [
-            "estimate",
-            "variance",
-            *self.estimates.table(alpha).columns[[1, 4, 5]],
+        coefficients = self.estimates.table(alpha)
+        *_, lower, upper = coefficients.columns
+        headings = {"std_err": "std err", "ci_lower": lower, "ci_upper": upper}
+        tables = [
+            self.variance_table(alpha).rename(columns=headings),
+            self.variance_components().rename_axis("Source of variance"),
         ]
-        tables = [variances, self.variance_components().rename_axis("Source of variance")]
-        if self._source.domains is not None:
-            domains = self.estimates.table(alpha).iloc[1:, [0, 1, 4, 5]]
+        if self._fit.source.domains is not None:
+            domains = coefficients[["coef", "std err", lower, upper]].iloc[1:]
             tables.append(domains.rename(columns={"coef": "estimate"}).rename_axis("Domain"))
         balance, notes = self.balance_table().rename_axis("Covariate balance"), self._notes()
         if len(balance) > BALANCE_ROWS:
@@ -283,16 +211,16 @@ class ImputationResults(CoefficientResults):
 
     def plot_data(self, term: str | None = None) -> pd.DataFrame:
         """A covariate (by default the first), the completed outcome, and the response weights."""
-        block = self._source.block
+        block = self._fit.source.block
         term = block.names[0] if term is None else term
         check_choice("term", term, block.names)
         columns = {
             "covariate": block.decode(block.values)[term].array,
             "value": self.imputed.to_numpy(),
-            "observed": ~np.isnan(self._source.y),
+            "observed": ~np.isnan(self._fit.source.y),
             "response_weight": self.response_weights.to_numpy(),
         }
-        return pd.DataFrame(columns, self._source.dataset.index)
+        return pd.DataFrame(columns, self._fit.source.dataset.index)
 
     def plot(self, term: str | None = None, ax: Any = None) -> "Figure":
         """Observed and imputed values against a covariate, and beside them the response weights.
@@ -317,5 +245,5 @@ class ImputationResults(CoefficientResults):
             axes[1].scatter(x[seen], data["response_weight"][seen], c="C0", **style)
             drawing.reference_line(axes[1], 1)
         for panel, label in zip(axes, [self.response_name, "Response weight"], strict=False):
-            drawing.label(panel, term or self._source.block.names[0], label)
+            drawing.label(panel, term or self._fit.source.block.names[0], label)
         return drawing.figure_of(axes[0])

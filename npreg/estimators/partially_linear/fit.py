@@ -13,6 +13,7 @@ from npreg.engine.axes import Kernel
 from npreg.estimators.partially_linear.robinson import MOST_MISMATCH, PartiallyLinear, RefittedCurve
 from npreg.estimators.partially_linear.search import Regression, local_degree, robinson_at
 from npreg.fitting.bandwidths import describe
+from npreg.fitting.fit import warn_if_undefined
 from npreg.fitting.semiparametric import SemiparametricFit, coefficients_as_averages, linear_part
 from npreg.inference.averages import Averages
 from npreg.inference.cov_types import SmootherInference
@@ -22,7 +23,9 @@ from npreg.outputs.coefficients import Estimates
 from npreg.smoothing.correction import corrected_smoother
 from npreg.smoothing.smoother import Smoother, local_size
 
-_DIFFERENCING = 0.6  # gaps between dates: x less its fit is then about its second difference
+# The sd of the kernel that differences a series, in gaps between dates. Only a row and its two
+# neighbours then have weight, so x less its fit is about proportional to its second difference.
+_DIFFERENCING = 0.6
 
 
 class PartiallyLinearFit(SemiparametricFit):
@@ -39,12 +42,16 @@ class PartiallyLinearFit(SemiparametricFit):
     def estimates(self) -> Estimates:
         """β̂ and its covariance.
 
-        β̂ is Σ_j l_j·y_j, where l is `PartiallyLinear.influence`. So its covariance is the
-        sandwich Σ_j l_j·l_j′·e_j², in which e are the residuals of the `corrected` fit.
+        β̂ is Σ_j l_j·y_j, where l is `PartiallyLinear.coefficient_weights`, so it has the sandwich
+        covariance of `Sandwich.of_averages`. The residuals in that are not `resid`. They are the
+        `corrected` fit's, rescaled for leverage and clusters by `Sandwich.residuals`.
+
+        There are two exceptions. A time series takes the residuals of its differences, and
+        `cov_type="asymptotic"` without weights takes np's formula.
         """
         names, options = linear_part(self.dataset).names, self.options
         self.warn_of_doubts()
-        if self.is_differenced:  # the errors are the differenced ones too
+        if self.is_differenced:
             sandwich = Sandwich(self.coefficient_fit)
             inference = SmootherInference(sandwich, options.cov_type, options.resampler)
         elif options.cov_type == "asymptotic" and not self.dataset.weighted:
@@ -58,7 +65,8 @@ class PartiallyLinearFit(SemiparametricFit):
         """np's covariance: one error variance, times the inverse cross-product of x − Ê[x|z]."""
         robinson = self.robinson
         df = self.dataset.nobs - len(names) - len(self.layout.smoothed)
-        variance = np.nansum((self.observed - self.fitted) ** 2) / df if df > 0 else np.nan
+        residuals = self.observed - warn_if_undefined(self.fitted)
+        variance = np.nansum(residuals**2) / df if df > 0 else np.nan
         covariance = variance * robinson.transform @ robinson.bread @ robinson.transform.T
         return Estimates(names, robinson.coefficients, covariance)
 
@@ -143,4 +151,4 @@ def _coefficients(smoother: Smoother, rows: Ints | None) -> Averages:
     """β̂ and its weights on the responses, from the fit to the sample or to a resample of it."""
     robinson = smoother.coefficient_fit if isinstance(smoother, RefittedCurve) else smoother
     assert isinstance(robinson, PartiallyLinear)
-    return coefficients_as_averages(robinson.coefficients, robinson.influence)
+    return coefficients_as_averages(robinson.coefficients, robinson.coefficient_weights)

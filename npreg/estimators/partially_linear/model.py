@@ -59,7 +59,8 @@ def npplreg(
 
     β̂ is the least squares fit of y − Ê[y|z] on x − Ê[x|z], where each conditional mean is a
     kernel regression with its own bandwidths. So `bws` may have a row for y and then one for
-    each column of x.
+    each column of x. Standard errors are robust, from the residuals of a bias-corrected fit.
+    `cluster` enters both them and the cross-validation, and so moves β̂ too.
 
     Parameters
     ----------

@@ -11,7 +11,7 @@ matrix of the regression of y on z, `PartiallyLinear` then takes these steps:
     X̃ = X − Ê[X|z]                   `x_residuals`
     P = W·X̃·(X̃′WX̃)⁻¹                 `_least_squares_weights`; the inverse is the `bread`
     β̂ = P′ỹ                          `coefficients`: least squares of ỹ on X̃
-    L = (I − S)′P                    `influence`
+    L = (I − S)′P                    `coefficient_weights`
 
 The last follows from β̂ = P′(I − S)·y = L′y. So each coefficient is a weighted sum of the
 responses, and has the sandwich variance of such a sum.
@@ -58,8 +58,8 @@ class PartiallyLinear:
     `kernels` holds the kernel for y and then one for each column of x. `columns` are the terms
     of the local regressions on z, and `y_smoother` is the local regression of y.
 
-    The work is done on the standardised `x` = (`matrix` − `centres`) @ `transform`, whose
-    cross-products keep their precision. `coefficients` and `influence` are converted back to
+    The work is done on the standardised `x` = (`matrix` − `centres`) @ `transform`, whose cross-
+    products keep their precision. `coefficients` and `coefficient_weights` are converted back to
     the units of the model matrix.
     """
 
@@ -137,39 +137,39 @@ class PartiallyLinear:
         return self.transform @ self._standardised_coefficients
 
     @property
-    def linear_part(self) -> Floats:
+    def linear_fit(self) -> Floats:
         """x′β̂ at each row, less its mean."""
         return self.x @ self._standardised_coefficients
 
     # Step 3: the weights of β̂ on the responses themselves.
 
     @cached_property
-    def _standardised_influence(self) -> Floats:
+    def _standardised_weights(self) -> Floats:
         """L = P − S′P, for the standardised x.
 
         A response y_j enters β̂ twice: in its own ỹ_j, with weight P_j, and in Ê[y|z] at every
         row i, with weight −S_ij·P_i. S is n × n and is never formed: for a block of rows i,
         `average` gives Σ_i S_ij·P_i at every j.
         """
-        influence = self._least_squares_weights.copy()
+        coefficient_weights = self._least_squares_weights.copy()
         for start in range(0, len(self.sample), self.block_rows):
             block = slice(start, start + self.block_rows)
             y_given_z = self.y_smoother.at(self._z[block], [MEAN])
-            influence -= y_given_z.average(self._least_squares_weights[block])[:, 0]
-        return influence
+            coefficient_weights -= y_given_z.average(self._least_squares_weights[block])[:, 0]
+        return coefficient_weights
 
     @property
-    def influence(self) -> Floats:
+    def coefficient_weights(self) -> Floats:
         """The weights L[row, coefficient] for which `coefficients` = L′y."""
-        return self._standardised_influence @ self.transform.T
+        return self._standardised_weights @ self.transform.T
 
     # Checks on the bandwidths.
 
     @cached_property
-    def standard_errors(self) -> Floats:
+    def rough_errors(self) -> Floats:
         """Rough standard errors of β̂ from the plain residuals, against which to judge a bias."""
         residuals = self.y_residuals() - self.x_residuals @ self._standardised_coefficients
-        variances = self.sample.design.variances(self.influence * residuals[:, None])
+        variances = self.sample.design.variances(self.coefficient_weights * residuals[:, None])
         rounding = _ROUNDING_ERROR * self.sample.y.std() * np.linalg.norm(self.transform, axis=1)
         return np.sqrt(variances) + rounding
 
@@ -180,13 +180,13 @@ class PartiallyLinear:
         The term Xβ of y contributes L′Xβ to β̂ = L′y. If y and x share a kernel, L′X is the
         identity. If not, β̂ has the bias (L′X − I)β, which is estimated with β̂ in place of β.
         """
-        sensitivity = self._standardised_influence.T @ self.x
+        sensitivity = self._standardised_weights.T @ self.x
         # A fit that runs through y leaves β̂ near 0, and the estimate of its bias with it.
         if np.abs(np.linalg.eigvals(sensitivity) - 1).max() > _MOST_ATTENUATION:
             return True
         beta = self._standardised_coefficients
         bias = self.transform @ (sensitivity @ beta - beta)
-        return bool((np.abs(bias) > MOST_MISMATCH * self.standard_errors).any())
+        return bool((np.abs(bias) > MOST_MISMATCH * self.rough_errors).any())
 
     def noisier_than(self, other: PartiallyLinear) -> bool:
         """Whether some coefficient is far noisier than in another fit of the same model.
@@ -194,8 +194,8 @@ class PartiallyLinear:
         That happens when Ê[x|z] takes up most of a column. Under errors of equal variance, a
         standard error is proportional to the length of the coefficient's weights.
         """
-        noise = np.linalg.norm(self.influence, axis=0)
-        other_noise = np.linalg.norm(other.influence, axis=0)
+        noise = np.linalg.norm(self.coefficient_weights, axis=0)
+        other_noise = np.linalg.norm(other.coefficient_weights, axis=0)
         return bool((noise > _MOST_NOISE_RATIO * other_noise).any())
 
     def absorbed(self) -> Bools:
@@ -255,7 +255,7 @@ class PartiallyLinear:
             y_given_z,
             picks,
             factors,
-            lambda: (loadings, self._standardised_influence),
+            lambda: (loadings, self._standardised_weights),
             lambda: leverage_fit.bread,
         )
 

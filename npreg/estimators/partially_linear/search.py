@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from npreg.bandwidths.dimensions import Continuous, product_kernel, rate
+from npreg.bandwidths.dimensions import Continuous, product_kernel, reference_scale
 from npreg.bandwidths.findings import Code, Finding
 from npreg.bandwidths.selection import Selection, selection_at
 from npreg.data import Dataset, by_term
@@ -57,7 +57,7 @@ def choose_regressions(
     absorbed = list(compress(linear_part(dataset).names, robinson.absorbed()))
     check_something_is_left(absorbed, "Remove a term, or widen bws.")
     if _SHARED in of_y.findings:  # its criterion is that of y − x′β̂
-        of_y = replace(of_y, searched=_less_linear_part(of_y.searched, robinson))
+        of_y = replace(of_y, searched=_less_linear_fit(of_y.searched, robinson))
     regressions[0] = regressions[0]._replace(selection=of_y)
     return regressions, robinson
 
@@ -120,8 +120,8 @@ def _bws_by_regression(bws: Any, names: list[str]) -> list[Any]:
     return by_term("bws, with a row for each regression,", rows, names)
 
 
-def _less_linear_part(sample: Sample, robinson: PartiallyLinear) -> Sample:
-    return replace(sample, y=robinson.sample.y - robinson.linear_part[:, None])
+def _less_linear_fit(sample: Sample, robinson: PartiallyLinear) -> Sample:
+    return replace(sample, y=robinson.sample.y - robinson.linear_fit[:, None])
 
 
 def _shared_selection(model: Model, of_y: Selection, separate: PartiallyLinear) -> Selection | None:
@@ -134,7 +134,7 @@ def _shared_selection(model: Model, of_y: Selection, separate: PartiallyLinear) 
     def shared_fit(selection: Selection) -> PartiallyLinear:
         return robinson_at(model, [selection] * len(separate.kernels))
 
-    scale = len(model.sample) ** (-1 / rate(model.dimensions))
+    scale = reference_scale(len(model.sample), model.dimensions)
     reference = [each.start(scale) if type(each) is Continuous else 0 for each in model.dimensions]
     pilot = shared_fit(replace(of_y, values=np.maximum(of_y.values, reference)))
     if separate.absorbed().any() or separate.noisier_than(pilot):
@@ -145,7 +145,7 @@ def _shared_selection(model: Model, of_y: Selection, separate: PartiallyLinear) 
         return None
 
     for _ in range(_MOST_ROUNDS):
-        selection = choose_bandwidths(replace(model, sample=_less_linear_part(model.sample, fit)))
+        selection = choose_bandwidths(replace(model, sample=_less_linear_fit(model.sample, fit)))
         previous, fit = fit, shared_fit(selection)
         # Without noise the search runs a fit through the rows, and leaves nothing of x.
         while fit.absorbed().any() and (narrow := selection.values < reference).any():
@@ -153,7 +153,7 @@ def _shared_selection(model: Model, of_y: Selection, separate: PartiallyLinear) 
             selection = replace(selection, values=wider)
             fit = shared_fit(selection)
         moves = np.abs(fit.coefficients - previous.coefficients)
-        if (moves < _SETTLED * fit.standard_errors).all():
+        if (moves < _SETTLED * fit.rough_errors).all():
             break
     findings = (*selection.findings, _SHARED)
     return selection_at(model, selection.values, selection.method, findings, selection.converged)

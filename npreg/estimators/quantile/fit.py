@@ -54,7 +54,7 @@ class QuantileFit(ConditionalFit):
 
     @property
     def _central(self) -> int:
-        """The place of the τ nearest the median, which stands for all where only one fits."""
+        """The place of the τ nearest the median. A contour plot draws that quantile alone."""
         return int(np.abs(np.array(self.taus) - 0.5).argmin())
 
     def estimate(self, rows: Floats) -> Floats:

@@ -8,9 +8,11 @@ import pandas as pd
 
 from npreg.estimators.quantile.fit import QuantileFit
 from npreg.fitting.fit import warn_if_undefined
+from npreg.outputs.prediction import Prediction, Predictions
 from npreg.outputs.tables import Header
 from npreg.plots import drawing
 from npreg.plots.drawing import Panel
+from npreg.plots.panels import draw_data
 from npreg.plots.view import View
 from npreg.results.base import PlotKinds, computes
 from npreg.results.kernel_means import ConditionalResults
@@ -46,7 +48,7 @@ class QuantileResults(ConditionalResults[QuantileFit]):
         return self.fittedvalues.rsub(self._fit.observed, axis=0)
 
     @computes
-    def get_prediction(self, new: Any = None) -> Any:
+    def get_prediction(self, new: Any = None) -> Prediction | Predictions:  # type: ignore[override]
         """Quantiles with errors and intervals, by τ if there are several: see `summary_frame`."""
         if not self._fit.several:
             return super().get_prediction(new)
@@ -76,9 +78,8 @@ def _fan_panel(fit: QuantileFit, view: View, axis: int) -> Panel:
     block = view.block
     grid, levels = view.grid(axis)
     rows = view.along(axis, grid)
-    fan = pd.DataFrame(fit.quantiles(rows), columns=pd.Index(fit.taus, name="tau")).sort_index(
-        axis=1
-    )
+    taus = pd.Index(fit.taus, name="tau")
+    fan = pd.DataFrame(fit.quantiles(rows), columns=taus).sort_index(axis=1)
 
     def draw(ax: "Axes") -> None:
         x, column = np.arange(len(grid)) if levels else grid, block.values[:, axis]
@@ -91,14 +92,7 @@ def _fan_panel(fit: QuantileFit, view: View, axis: int) -> Panel:
             ax.annotate(f"{tau:g}", end, (3, 0), textcoords="offset points", va="center", size=8)
         if levels:
             drawing.level_ticks(ax, levels)
-        if view.data == "scatter" or (view.data == "auto" and len(block.names) == 1):
-            shown = (column >= grid[0]) & (column <= grid[-1])
-            places = (
-                drawing.jittered(np.searchsorted(grid, column).astype(float)) if levels else column
-            )
-            drawing.scatter(ax, places[shown], fit.observed[shown])
-        elif view.data != "none" and not levels:
-            drawing.rug(ax, column)
+        draw_data(ax, view, axis, fit.observed, (column >= grid[0]) & (column <= grid[-1]))
 
     name, note = block.names[axis], view.held_note(rows[0], [axis])
     table = pd.concat([block.decode(rows), fan], axis=1)

@@ -7,14 +7,17 @@ from functools import cached_property, partial
 import numpy as np
 
 from npreg.bandwidths.dimensions import Continuous
-from npreg.common import Bools, Floats, Ints, nan_where, warn
+from npreg.common import Bools, Floats, Ints, warn
+from npreg.data import build_dataset
 from npreg.engine.axes import Axis
+from npreg.estimators.regression.model import KernelRegressionFit, regression_model
 from npreg.estimators.single_index.smoother import SingleIndex
+from npreg.fitting.bandwidths import choose_bandwidths
 from npreg.fitting.options import Options
 from npreg.fitting.semiparametric import SemiparametricFit, coefficients_as_averages, linear_part
 from npreg.inference.averages import Averages
 from npreg.inference.effects import Steps, gaps_beside
-from npreg.outputs.coefficients import Estimates
+from npreg.outputs.coefficients import Estimates, without_variances
 from npreg.outputs.prediction import Pointwise
 from npreg.smoothing.correction import slope_reach
 from npreg.smoothing.queries import evaluate
@@ -85,6 +88,23 @@ class SingleIndexFit(SemiparametricFit):
     def is_binary(self) -> bool:
         return bool(np.isin(self.sample.y, (0, 1)).all())
 
+    @cached_property
+    def link(self) -> KernelRegressionFit:
+        """The kernel regression of y on the index, which takes β as known."""
+        sample, options = self.sample, self.options
+        # These two assume that there are no clusters, even if a guard found some.
+        ignores_clusters = options.cov_type == "asymptotic" or options.bootstrap == "block"
+        dataset = build_dataset(
+            "y ~ index",
+            {"index": sample.x.rows[:, 0], "y": self.observed},
+            response="numeric",
+            weights=sample.weights,
+            cluster=None if ignores_clusters else sample.clusters,
+        )
+        options = replace(options, bws=self.selection.values, nmulti=None, undersmooth=False)
+        model = regression_model(dataset, options, regtype="lc", degree=None)
+        return KernelRegressionFit(model, choose_bandwidths(model))
+
     def confusion(self, threshold: float) -> np.ndarray:
         """Counts or weights of a binary outcome, as [actual, whether the fit exceeds this]."""
         if not self.is_binary:
@@ -132,7 +152,7 @@ class SingleIndexFit(SemiparametricFit):
     def estimates(self) -> Estimates:
         coefficients, covariance, df = self.inference.of_averages(_coefficients)
         unknown = self._separates_outcomes | self.smoother.unidentified
-        covariance = nan_where(unknown | unknown[:, None], covariance)
+        covariance = without_variances(covariance, unknown)
         estimates = NormalisedEstimates(list(self.beta), coefficients.values, covariance, df)
         self.warn_of_doubts()
         for doubt in self.doubts_about(estimates):
@@ -173,4 +193,4 @@ class SingleIndexFit(SemiparametricFit):
 def _coefficients(smoother: Smoother, rows: Ints | None) -> Averages:
     """β̂ and its weights on the responses, from the fit to the sample or to a resample of it."""
     assert isinstance(smoother, SingleIndex)
-    return coefficients_as_averages(smoother.coefficients, smoother.influence)
+    return coefficients_as_averages(smoother.coefficients, smoother.coefficient_weights)

@@ -2,14 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from npreg.common import Floats, check_fraction
-from npreg.data import build_dataset
-from npreg.estimators.regression.model import KernelRegressionFit, regression_model
 from npreg.estimators.single_index.fit import SingleIndexFit
-from npreg.fitting.bandwidths import choose_bandwidths
+from npreg.inference.classification import accuracy, mcfadden, recalls
 from npreg.outputs.margins import Margins
 from npreg.outputs.prediction import Pointwise
 from npreg.outputs.tables import Header
@@ -21,7 +18,10 @@ from npreg.results.regression import RegressionResults
 
 
 class SingleIndexResults(RegressionResults[SingleIndexFit]):
-    """The results of `npindex`; `params` are β, and `get_margeff()` the average effects."""
+    """The results of `npindex`; `params` are β, and `get_margeff()` the average effects.
+
+    `gradients` are m̂′(x′β)·β for each column of the index, dummies included, as in np.
+    """
 
     _title = "Single Index Regression Results"
 
@@ -57,12 +57,12 @@ class SingleIndexResults(RegressionResults[SingleIndexFit]):
     def classification(self, threshold: float = 0.5) -> pd.Series:
         """Shares classified correctly: of all rows, of 1s and of 0s; and np's McFadden measure."""
         shares = self.confusion_matrix(threshold).to_numpy() / self.nobs
-        specificity, sensitivity = shares.diagonal() / np.maximum(shares.sum(axis=1), 1e-300)
+        specificity, sensitivity = recalls(shares)
         measures = {
-            "accuracy": shares.trace(),
+            "accuracy": accuracy(shares),
             "sensitivity": sensitivity,
             "specificity": specificity,
-            "mcfadden": shares.trace() - shares[0, 1] ** 2 - shares[1, 0] ** 2,
+            "mcfadden": mcfadden(shares),
         }
         return pd.Series(measures)
 
@@ -91,18 +91,7 @@ def _link_panels(fit: SingleIndexFit, view: View) -> list[Panel]:
     """m against the index, as a kernel regression that takes β as known."""
     if view.terms or view.at:
         raise ValueError("The link is a function of the index alone, so it takes no terms or at.")
-    sample, options = fit.sample, fit.options
-    takes_clusters = options.cov_type != "asymptotic" and options.bootstrap != "block"
-    dataset = build_dataset(
-        "y ~ index",
-        {"index": sample.x.rows[:, 0], "y": fit.observed},
-        response="numeric",
-        weights=sample.weights,
-        cluster=sample.clusters if takes_clusters else None,
-    )
-    options = replace(options, bws=fit.selection.values, nmulti=None, undersmooth=False)
-    model = regression_model(dataset, options, regtype="lc", degree=None)
-    link = KernelRegressionFit(model, choose_bandwidths(model))
+    link = fit.link
 
     def pointwise(rows: Floats) -> Pointwise:
         return fit.within_bounds(link.pointwise(rows))

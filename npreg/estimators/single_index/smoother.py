@@ -83,8 +83,8 @@ class _Directions(NamedTuple):
 class SingleIndex:
     """The local constant fit of y on x′β, or its bias-corrected form.
 
-    The work is done on the standardised free columns. `influence` is converted back to the
-    units of the model matrix.
+    The work is done on the standardised free columns. `coefficient_weights` is converted back to
+    the units of the model matrix.
     """
 
     sample: Sample
@@ -211,7 +211,7 @@ class SingleIndex:
         return np.linalg.pinv(products, hermitian=True).astype(float)
 
     @cached_property
-    def _standardised_influence(self) -> Floats:
+    def _standardised_weights(self) -> Floats:
         """The weights [row, free coefficient] of β̂ on the responses: w·d′·(Σ w·d·d′)⁻¹.
 
         Klein and Spady's likelihood also divides w by the outcome's variance m·(1 − m).
@@ -236,9 +236,9 @@ class SingleIndex:
         return self.beta
 
     @property
-    def influence(self) -> Floats:
+    def coefficient_weights(self) -> Floats:
         """The weights [row, coefficient] of β̂ on the responses; 0 for the fixed first one."""
-        of_free = self._standardised_influence @ self._free.transform.T
+        of_free = self._standardised_weights @ self._free.transform.T
         return np.column_stack([np.zeros(len(self.sample)), of_free])
 
     def at(self, rows: Floats, outputs: Sequence[int]) -> CombinedEstimates:
@@ -254,7 +254,7 @@ class SingleIndex:
 
         def linearise() -> tuple[Floats, Floats]:
             loadings = self._loadings(rows, outputs, matrix, index, factors)
-            return loadings, self._standardised_influence
+            return loadings, self._standardised_weights
 
         values = factors * local.values[:, picks]
         return CombinedEstimates(values, local, picks, factors, linearise, lambda: self._bread)

@@ -7,7 +7,7 @@ import numpy as np
 from npreg.common import Floats, Ints, warn
 from npreg.engine.points import Points
 from npreg.estimators.smooth_coefficients.smoother import SmoothCoefficients, corrected_terms
-from npreg.fitting.identification import admitting_ignorance
+from npreg.fitting.identification import allow_for_identification, overlap_bias
 from npreg.fitting.semiparametric import SemiparametricFit, linear_part
 from npreg.inference.averages import Averages, average
 from npreg.inference.support import Support
@@ -62,7 +62,7 @@ class SmoothCoefficientFit(SemiparametricFit):
         # What a factor determines moves with the level, and so takes the intercept with it.
         absorbed = [name for name in names if name in self.absorbed_terms]
         unknown = np.isin(names, [*absorbed, "Intercept"] if absorbed else [])
-        estimates, doubts = admitting_ignorance(
+        estimates, doubts = allow_for_identification(
             Estimates(names, averages.values, covariance, df), self._overlap_bias(), unknown
         )
         self.warn_of_doubts()
@@ -74,15 +74,16 @@ class SmoothCoefficientFit(SemiparametricFit):
         """How far off each average coefficient may be, for the z at which a dummy is constant."""
         x, z = linear_part(self.dataset).values, self.sample.x
         shares = self.sample.weights / self.dataset.nobs
+        fitted = self.inference.sandwich.fitted
         bias = np.zeros(len(self.outputs))
         for k, column in enumerate(x.T, start=1):
             if len(ends := np.unique(column)) == 2:
                 rows = np.column_stack([column, z.rows])
                 support = Support(Points(rows, (False, *z.continuous)))
-                apart = [shares @ support.distance(replaced(rows, 0, end), 0) for end in ends]
-                bias[k] = np.hypot(*apart) / np.ptp(ends)
-        bias[0] = np.abs(x.mean(axis=0)) @ bias[1:]
-        return bias * np.nanstd(self.inference.sandwich.fitted)
+                distances = [support.distance(replaced(rows, 0, end), 0) for end in ends]
+                bias[k] = overlap_bias(distances, shares, fitted) / np.ptp(ends)
+        bias[0] = np.abs(x.mean(axis=0)) @ bias[1:]  # what the slopes' errors do to the intercept
+        return bias
 
 
 def _average_outputs(outputs: list[int], smoother: Smoother, rows: Ints | None) -> Averages:

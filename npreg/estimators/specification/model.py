@@ -1,12 +1,12 @@
 """The call of `npcmstest`."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from npreg.bandwidths.dimensions import product_kernel, rate
+from npreg.bandwidths.dimensions import product_kernel, reference_scale
 from npreg.common import Floats, Ints, checks_option_names
 from npreg.data import aligned, as_frame, build_dataset
 from npreg.data.formulas import parse_formula
@@ -26,13 +26,22 @@ from npreg.fitting.options import (
 )
 from npreg.outputs.hypothesis import HypothesisTest
 from npreg.results.base import fit_of
+from npreg.sampling.resampling import Resampler
 
+if TYPE_CHECKING:
+    import statsmodels.base.wrapper
+
+# The search favours bandwidths at which the errors happen to look like a pattern. Judged at those
+# alone, a correct model would be rejected 9% of the time at the 5% level, so the test also looks
+# at this multiple of them.
+_SECOND_LOOK = 0.5
+_SAME_RESPONSE = 1e-6  # of its range; allows for a copy that was stored in single precision
 _SEARCHED = "The p-value is for the larger statistic at these bandwidths and at half of them."
 
 
 @checks_option_names
 def npcmstest(
-    fit: Any,
+    fit: "statsmodels.base.wrapper.ResultsWrapper",
     formula: str,
     data: Any,
     *,
@@ -153,24 +162,40 @@ def npcmstest(
         _check_response(fit_of(results), response)
         return fit_of(results)
 
-    if bws is None:  # refuse before the search what would be refused after it
-        trial = regression("normal-reference", None)
-        dimensions = trial.model.dimensions
-        start = [each.start(len(trial.sample) ** (-1 / rate(dimensions))) for each in dimensions]
-        checked_seconds(trial.sample, [product_kernel(dimensions, np.array(start))] * 2, nboot)
-    kernel_fit = regression(bwmethod, nmulti)
-    sample, selection = kernel_fit.sample, kernel_fit.selection
-    kernels, kept = [kernel_fit.kernel], kernel_fit.dataset.kept
+    if bws is None:
+        _check_cost(regression("normal-reference", None), nboot)
+    return _test(parametric, regression(bwmethod, nmulti), rows, response, resampler)
+
+
+def _check_cost(trial: KernelRegressionFit, draws: int) -> None:
+    """Refuse before the search, at reference bandwidths, what would be refused after it."""
+    dimensions = trial.model.dimensions
+    scale = reference_scale(len(trial.sample), dimensions)
+    kernel = product_kernel(dimensions, np.array([each.start(scale) for each in dimensions]))
+    checked_seconds(trial.sample, [kernel, kernel], draws)
+
+
+def _test(
+    parametric: ParametricFit,
+    kernel_fit: KernelRegressionFit,
+    rows: Ints,
+    response: Floats,
+    resampler: Resampler,
+) -> HypothesisTest:
+    """The test at a kernel fit's bandwidths, on observations with these rows and responses."""
+    sample, selection, kept = kernel_fit.sample, kernel_fit.selection, kernel_fit.dataset.kept
     model = parametric.linearised(rows[kept], response[kept])
     # Rows that are equal in the formula's variables may differ in the model's. With those as
     # well, a row gets the same signs wherever it stands in the table.
     told_apart = replace(sample, y=np.column_stack([sample.y, parametric.inputs()[rows[kept]]]))
     signs = resampler.multipliers(told_apart)
-    # The search favours bandwidths at which the errors happen to look like a pattern. Judged at
-    # those alone, a correct model would be rejected 9% of the time at the 5% level.
-    searched = selection.method in kernel_fit.model.criteria
-    if searched:
-        kernels.append(product_kernel(kernel_fit.model.dimensions, selection.values / 2))
+
+    listed = ", ".join(f"{name} {value:.4g}" for name, value in kernel_fit.bandwidth.values.items())
+    kernels, notes = [kernel_fit.kernel], [f"Bandwidths: {listed}."]
+    if selection.method in kernel_fit.model.criteria:
+        narrower = _SECOND_LOOK * selection.values
+        kernels.append(product_kernel(kernel_fit.model.dimensions, narrower))
+        notes.append(_SEARCHED)
     with kernel_fit.options.working():
         pvalue = wild_p_value(sample, kernels, model, signs)
         statistic = float(statistics(sample, kernels[0], model.residuals[:, None])[0])
@@ -179,16 +204,12 @@ def npcmstest(
 
     header = [
         ("Dep. Variable", kernel_fit.response_name),
-        ("Model", type(fit.model).__name__),
+        ("Model", type(parametric.model).__name__),
         ("No. Observations", len(sample)),
         ("Bandwidth Method", selection.method),
-        ("Bootstrap", "wild" if sample.clusters is None else "wild cluster"),
-        ("Draws", nboot),
+        ("Bootstrap", "wild cluster" if sample.design.clustered else "wild"),
+        ("Draws", resampler.draws),
     ]
-    listed = ", ".join(f"{name} {value:.4g}" for name, value in kernel_fit.bandwidth.values.items())
-    notes = [f"Bandwidths: {listed}."]
-    if searched:
-        notes.append(_SEARCHED)
     return HypothesisTest(
         "Consistent Model Specification Test",
         "The parametric model of the mean is correct.",
@@ -243,7 +264,8 @@ def _with_response(
 
 def _same_response(ours: Floats, theirs: Floats) -> bool:
     # For a text response, statsmodels' binomial family codes the first level as 1.
-    return any(np.allclose(each, theirs, 0, 1e-6 * np.ptp(theirs)) for each in (ours, 1 - ours))
+    tolerance = _SAME_RESPONSE * np.ptp(theirs)
+    return any(np.allclose(each, theirs, rtol=0, atol=tolerance) for each in (ours, 1 - ours))
 
 
 def _check_response(kernel_fit: KernelRegressionFit, response: Floats) -> None:

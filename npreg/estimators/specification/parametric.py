@@ -5,13 +5,16 @@ that is misread gives a p-value that looks fine and is wrong.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from npreg.common import Floats, Ints
 from npreg.estimators.specification.statistic import Linearised
+
+if TYPE_CHECKING:
+    from statsmodels.base.wrapper import ResultsWrapper
 
 # statsmodels keeps cov_type as the user typed it; these are in lower case.
 _CLASSICAL = ("nonrobust", "fixed scale", "fixed_scale")
@@ -115,7 +118,7 @@ class ParametricFit:
         )
 
 
-def read_fit(fit: Any) -> ParametricFit:
+def read_fit(fit: "ResultsWrapper") -> ParametricFit:
     """The parts of an OLS, WLS or GLM fit that solves its own estimating equations."""
     model = _checked_model(fit)
     # fit_constrained leaves the covariance's type, and the free parameters, in a second fit.
@@ -138,7 +141,7 @@ def read_fit(fit: Any) -> ParametricFit:
     return parametric
 
 
-def _checked_model(fit: Any) -> Any:
+def _checked_model(fit: "ResultsWrapper") -> Any:
     from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
     from statsmodels.regression.linear_model import OLS, WLS, OLSResults, RegressionResults
 

@@ -67,7 +67,10 @@ class SplineFit(RegressionFit):
         return self.model.settings["kernel"]
 
     def steps(self, rows: Floats, axis: int) -> Steps:
-        """At each mass. Rows at one value pin the spline's level there, and never its slope."""
+        """The rows at a point mass of this axis, if the spline is curved along it.
+
+        Rows at one value fix the spline's level there, and say nothing of its slope.
+        """
         values, codes = self.sample.x.distinct(axis)
         masses = values[np.bincount(codes) >= max(_MASS_ROWS, _MASS_SHARE * len(self.sample))]
         splines = self._interval_smoother.basis.splines

@@ -7,11 +7,12 @@ from typing import Any, Literal, get_args
 
 from npreg.bandwidths.selection import selection_at, tune
 from npreg.common import check_choice, check_count, checks_option_names
-from npreg.data import Dataset, build_dataset, by_term, collinear_columns
+from npreg.data import Dataset, build_dataset, by_term
 from npreg.estimators.splines.fit import SplineFit
 from npreg.estimators.splines.results import SplineResults
 from npreg.estimators.splines.search import MOST_COEFFICIENTS, SplineCV, SplineSpace, SplineTuning
 from npreg.fitting.bandwidths import choose_bandwidths
+from npreg.fitting.identification import refuse_collinear
 from npreg.fitting.model import Model, make_dimensions, make_sample
 from npreg.fitting.options import (
     BootstrapScheme,
@@ -176,15 +177,15 @@ def _search(dataset: Dataset, options: Options, request: _Request) -> SplineFit:
     if options.bws is not None:
         given = choose_bandwidths(replace(model, options=replace(options, bwmethod=None)))
 
-    tuning = SplineTuning(space, request.tensors, given.values if given else None)
+    tuning = SplineTuning(space, request.tensors, given.values if given is not None else None)
     guarded = options.guards and not isinstance(options.bws, Bandwidth)
     with options.working():
         best, findings = tune(
             tuning,
-            given.searched if given else space.sample,
+            given.searched if given is not None else space.sample,
             range(len(block.names)) if guarded else (),
         )
-    if given:
+    if given is not None:
         findings = [*given.findings, *findings]
         selection = selection_at(model, best.values, given.method, findings, given.converged)
     else:
@@ -214,10 +215,7 @@ def _space(dataset: Dataset, options: Options, request: _Request) -> SplineSpace
     segments = _counts("segments", request.segments, names, 1, MOST_COEFFICIENTS)
 
     used = [k for k, degree in zip(axes, degrees, strict=True) if degree != 0]
-    if len(used) > 1:
-        aliased = collinear_columns(block.values[:, used], [block.names[k] for k in used])
-        if aliased:
-            raise ValueError(f"{aliased} are collinear, so their effects are unknown. Remove one.")
+    refuse_collinear(block, used, "their effects are unknown")
 
     factors = list(levels) if request.smooths_factors else []
     dimensions = make_dimensions(dataset, block, options)

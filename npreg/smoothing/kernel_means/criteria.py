@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npreg.bandwidths.criterion import Criterion, Evaluation
-from npreg.bandwidths.dimensions import Continuous, Dimension, product_kernel, rate
+from npreg.bandwidths.dimensions import Continuous, Dimension, product_kernel, reference_scale
 from npreg.common import Floats
 from npreg.engine.axes import Axis, Kernel, Smooth, plain_terms
 from npreg.engine.lanes import compiled
@@ -306,7 +306,7 @@ class DistributionCV(_SquaredColumns):
 
 def distribution_reference(sample: Sample, dimensions: Sequence[Dimension]) -> Floats:
     """np's rule: h = 1.587·s·n^(−1/rate), or 1.06 for a conditioning variable, and λ = 0."""
-    scale = sample.effective_size ** (-1 / rate(dimensions))
+    scale = reference_scale(sample.effective_size, dimensions)
     spreads = np.array([d.spread if isinstance(d, Continuous) else 0.0 for d in dimensions])
     constants = [_OUTCOME_REFERENCE if d.density else _CONDITIONING_REFERENCE for d in dimensions]
     return scale * spreads * constants
