@@ -42,6 +42,8 @@ class NewRows:
 
     def pad(self, results: np.ndarray, filler: object = np.nan) -> np.ndarray:
         """Results for the complete rows, with `filler` in the place of each other row."""
+        if len(results) == len(self.index):
+            return results.copy()
         padded = np.full((len(self.index), *results.shape[1:]), filler)
         padded[self.complete] = results
         return padded
@@ -49,9 +51,9 @@ class NewRows:
     def series(self, compute: Callable[[Floats], Floats]) -> pd.Series:
         """A number for each row. `compute` is called on the complete ones, if there are any."""
         results = compute(self.values) if len(self.values) else np.empty(0)
-        return pd.Series(self.pad(results), self.index)
+        return pd.Series(self.pad(results), self.index, copy=False)
 
     def frame(self, compute: Callable[[Floats], Floats], columns: pd.Index) -> pd.DataFrame:
         """As `series`, with a number for each of these columns."""
         results = compute(self.values) if len(self.values) else np.empty((0, len(columns)))
-        return pd.DataFrame(self.pad(results), self.index, columns)
+        return pd.DataFrame(self.pad(results), self.index, columns, copy=False)

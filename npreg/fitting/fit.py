@@ -11,12 +11,14 @@ import numpy as np
 from npreg.bandwidths.dimensions import product_kernel
 from npreg.bandwidths.selection import Selection
 from npreg.common import Bools, Floats, check_choice, warn
-from npreg.data import Block, NewRows
+from npreg.data import Block, Dataset, NewRows
 from npreg.engine.axes import Axis
 from npreg.fitting.bandwidths import describe, guard_records
 from npreg.fitting.model import Model
+from npreg.fitting.options import Options
 from npreg.outputs.bandwidth import Bandwidth
 from npreg.outputs.prediction import Pointwise, Prediction
+from npreg.sampling.sample import Sample
 
 Target = Callable[[Floats], Pointwise]
 """Something estimated at coded rows, with its errors: a mean, a slope, a density or a quantile."""
@@ -34,11 +36,21 @@ class Fit(ABC):
     def __init__(self, model: Model, selection: Selection) -> None:
         self.model = model
         self.selection = selection
-        self.dataset = model.dataset
-        self.options = model.options
-        self.sample = selection.sample
         for doubt in self.search_doubts:
             warn(doubt)
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.model.dataset
+
+    @property
+    def options(self) -> Options:
+        return self.model.options
+
+    @property
+    def sample(self) -> Sample:
+        """The sample on which estimates rest, with any clusters that the guards found."""
+        return self.selection.sample
 
     @property
     def block(self) -> Block:

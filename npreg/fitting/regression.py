@@ -15,7 +15,7 @@ from npreg.common import Bools, Floats, nan_where, warn
 from npreg.engine.axes import Axis, Kernel, peak
 from npreg.engine.sums import Sums
 from npreg.fitting.effect_terms import Effect, EffectTerms
-from npreg.fitting.fit import GAP_WEIGHT, Fit
+from npreg.fitting.fit import GAP_WEIGHT, Fit, warn_if_undefined
 from npreg.fitting.identification import absorbed_by_factors, aliased_numbers
 from npreg.fitting.margins import MOST_ESTIMATES, Averaging, read_groups, read_scenarios
 from npreg.inference.cov_types import SmootherInference
@@ -126,7 +126,7 @@ class RegressionFit(Fit):
     def smoother_weights(self, rows: Floats) -> Floats:
         """The weights l[row, sample row] of the estimates on the responses."""
         weights = self.smoother.at(rows, [MEAN]).weights(0, np.arange(self.dataset.nobs))
-        return nan_where(np.isnan(self.estimate(rows))[:, None], weights)
+        return nan_where(np.isnan(warn_if_undefined(self.estimate(rows)))[:, None], weights)
 
     def smoothed(self, rows: Floats) -> Floats:
         """What the kernel sees of these rows."""

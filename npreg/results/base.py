@@ -135,7 +135,10 @@ class Results(Generic[FitType]):
 
     def _series(self, compute: Callable[[Floats], Floats], new: Any) -> pd.Series:
         """One number for each row of `new`."""
-        return self._rows(new).series(self._with_warnings(compute))
+        rows = self._rows(new)
+        if len(rows.values):
+            self._fit.warn_of_doubts()
+        return rows.series(lambda values: warn_if_undefined(compute(values)))
 
     def _frame(
         self,
@@ -145,14 +148,8 @@ class Results(Generic[FitType]):
         block: Block | None = None,
     ) -> pd.DataFrame:
         """Several numbers for each row of `new`."""
-        return self._rows(new, block).frame(self._with_warnings(compute), pd.Index(columns))
-
-    def _with_warnings(self, compute: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:
-        def checked(rows: Floats) -> Floats:
-            self._fit.warn_of_doubts()
-            return warn_if_undefined(compute(rows))
-
-        return checked
+        rows = self._rows(new, block)
+        return rows.frame(lambda values: warn_if_undefined(compute(values)), pd.Index(columns))
 
     def _predictions(
         self, label: str | tuple[str, ...], targets: Mapping[Any, Target], rows: NewRows

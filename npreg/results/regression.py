@@ -73,7 +73,7 @@ class RegressionResults(Results[FitType], CoefficientResults):
             raise ValueError(
                 f"{len(rows.index):,} × {self.nobs:,} weights are too many; ask for fewer rows."
             )
-        return rows.frame(self._with_warnings(self._fit.smoother_weights), self._fit.dataset.index)
+        return rows.frame(self._fit.smoother_weights, self._fit.dataset.index)
 
     @property
     @computes
