@@ -75,7 +75,7 @@ def to_r(fit: Results[Fit]) -> Any:
     --------
     >>> fit = npreg.npreg("logwage ~ age", load_dataset("cps71"), bws=[2])  # doctest: +SKIP
     >>> r_value("fit$R2", fit=to_r(fit)).round(2)  # doctest: +SKIP
-    array([0.34])
+    array([0.31])
     """
     call = np_call(fit)
     return run_r(f"suppressWarnings({{\n{call.code()}\n}})\nfit", data=call.frame())
