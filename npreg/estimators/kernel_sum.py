@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from npreg.common import Floats, check_choice, checks_option_names
+from npreg.common import Floats, Ints, check_choice, checks_option_names
 from npreg.data import NewRows, aligned, as_frame, build_dataset, by_term
 from npreg.engine.axes import Axis, Smooth
 from npreg.engine.sums import Sums
@@ -118,8 +118,8 @@ def npksum(
         missing=missing,
     )
     block = dataset.parts[0]
-    table, several = _value_table(values, data)
-    columns = table.iloc[dataset.kept].to_numpy(float)
+    table, several = _value_table(values, data, dataset.kept)
+    columns = table.to_numpy(float)
     if not np.isfinite(columns).all():
         raise ValueError("values has missing or infinite entries in the rows used.")
     model = Model(
@@ -172,11 +172,11 @@ def _chain_rule(
     return per_target[:, None], per_source[:, None]
 
 
-def _value_table(values: Any, data: Any) -> tuple[pd.DataFrame, bool]:
-    """The values as a table with the rows of `data`, and whether several columns were given."""
-    frame = as_frame(data)
+def _value_table(values: Any, data: Any, kept: Ints) -> tuple[pd.DataFrame, bool]:
+    """The values as a table on the `kept` rows of `data`, and whether it has several columns."""
     if values is None:
-        return pd.DataFrame(np.ones(len(frame))), False
+        return pd.DataFrame(np.ones(len(kept))), False
+    frame = as_frame(data)
     names = [values] if isinstance(values, str) else values
     if isinstance(names, list) and all(isinstance(name, str) for name in names):
         for name in names:
@@ -190,4 +190,4 @@ def _value_table(values: Any, data: Any) -> tuple[pd.DataFrame, bool]:
             table = table.apply(aligned, args=(frame, "values"))
     if not all(map(pd.api.types.is_numeric_dtype, table.dtypes)):
         raise TypeError("values must be numbers.")
-    return table, several
+    return table.iloc[kept], several

@@ -170,8 +170,9 @@ def term_derivatives(block: Block, frame: pd.DataFrame, column: str) -> Floats:
     scale = float(np.nanstd(x)) or float(np.nanmax(np.abs(x))) or 1.0
     # A small value takes a small step, as a logarithm needs.
     step = _STEP * np.where(x == 0, scale, np.clip(np.abs(x), _LEAST_SIZE * scale, scale))
-    forward = _one_sided_derivatives(block, frame, column, step, np.nanmax(x))
-    backward = _one_sided_derivatives(block, frame, column, -step, np.nanmin(x))
+    rows = block.encode(frame)[0]
+    forward = _one_sided_derivatives(block, frame, rows, column, step, np.nanmax(x))
+    backward = _one_sided_derivatives(block, frame, rows, column, -step, np.nanmin(x))
     # Where one side is undefined, the other serves for both.
     forward = np.where(np.isnan(forward), backward, forward)
     backward = np.where(np.isnan(backward), forward, backward)
@@ -184,14 +185,14 @@ def term_derivatives(block: Block, frame: pd.DataFrame, column: str) -> Floats:
 
 
 def _one_sided_derivatives(
-    block: Block, frame: pd.DataFrame, column: str, step: Floats, end: float
+    block: Block, frame: pd.DataFrame, rows: Floats, column: str, step: Floats, end: float
 ) -> Floats:
     """Difference quotients over a signed `step`. They are NaN at the column's `end` on that side.
 
-    Past the data a term may be undefined, as a root is below 0.
+    `rows` are the frame's own, coded. Past the data a term may be undefined, as a root is below 0.
     """
     x = frame[column].to_numpy(float)
     at_end = (x == end) & (np.nanmax(x) > np.nanmin(x))
     moved = np.where(at_end, x, x + step)
-    change = block.encode(frame.assign(**{column: moved}))[0] - block.encode(frame)[0]
+    change = block.encode(frame.assign(**{column: moved}))[0] - rows
     return change / nan_where(at_end, moved - x)[:, None]

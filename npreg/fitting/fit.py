@@ -123,9 +123,10 @@ class Fit(ABC):
     def criterion_name(self) -> str:
         """The criterion to report: that named beside `bws`, that searched, or else the default."""
         criteria, options = self.model.criteria, self.options
+        name = self.selection.method
         if options.bws is not None and options.bwmethod is not None:
-            return options.bwmethod if options.bwmethod in criteria else next(iter(criteria))
-        return self.selection.method if self.selection.method in criteria else next(iter(criteria))
+            name = options.bwmethod
+        return name if name in criteria else next(iter(criteria))
 
     def criterion(self, method: str | None = None) -> float:
         """A criterion at the selected bandwidths, on the sample that was searched."""

@@ -68,7 +68,7 @@ def slice_panel(
             drawing.curves(ax, grid, frames)
         if effect:
             drawing.reference_line(ax)
-        draw_data(ax, view, axis, response)
+        draw_data(ax, view, axis, grid, bool(levels), response)
 
     tables = {name: pd.concat([block.decode(rows), f], axis=1) for name, f in frames.items()}
     table = tables[""] if "" in tables else pd.concat(tables, names=["curve"]).reset_index("curve")
@@ -77,17 +77,22 @@ def slice_panel(
 
 
 def draw_data(
-    ax: Axes, view: View, axis: int, response: Floats | None, shown: Bools | slice = slice(None)
+    ax: Axes,
+    view: View,
+    axis: int,
+    grid: Floats,
+    by_level: bool,
+    response: Floats | None,
+    shown: Bools | slice = slice(None),
 ) -> None:
     """The sample along a term: a scatter of the responses at the rows `shown`, or a rug."""
     column, marks = view.block.values[:, axis], view.data
-    grid, levels = view.grid(axis)
     if marks == "auto":  # with other terms held fixed, the raw responses are not about this curve
         marks = "scatter" if len(view.block.names) == 1 else "rug"
     if marks == "scatter" and response is not None:
-        x = drawing.jittered(np.searchsorted(grid, column).astype(float)) if levels else column
+        x = drawing.jittered(np.searchsorted(grid, column).astype(float)) if by_level else column
         drawing.scatter(ax, x[shown], response[shown])
-    elif marks != "none" and not levels:
+    elif marks != "none" and not by_level:
         drawing.rug(ax, column)
 
 

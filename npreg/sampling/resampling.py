@@ -16,7 +16,6 @@ from npreg.engine import parallel
 from npreg.engine.sums import TooMuchWork
 from npreg.sampling.sample import Sample
 
-SCHEMES = ("wild", "pairs", "block")
 _DRAWS_PER_TASK = 10  # larger tasks have less overhead, but are shared out less evenly
 _MOST_SIGNS = 500_000_000  # a byte each
 _ROWS_PER_PRODUCT = 4096  # bounds the memory that signs take once converted to floats

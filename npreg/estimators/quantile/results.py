@@ -92,7 +92,8 @@ def _fan_panel(fit: QuantileFit, view: View, axis: int) -> Panel:
             ax.annotate(f"{tau:g}", end, (3, 0), textcoords="offset points", va="center", size=8)
         if levels:
             drawing.level_ticks(ax, levels)
-        draw_data(ax, view, axis, fit.observed, (column >= grid[0]) & (column <= grid[-1]))
+        shown = (column >= grid[0]) & (column <= grid[-1])
+        draw_data(ax, view, axis, grid, bool(levels), fit.observed, shown)
 
     name, note = block.names[axis], view.held_note(rows[0], [axis])
     table = pd.concat([block.decode(rows), fan], axis=1)
